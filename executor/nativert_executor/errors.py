@@ -1,0 +1,33 @@
+"""Every error that nativert raises on purpose."""
+
+
+class Error(Exception):
+    """The base of all of nativert's errors."""
+
+
+class ModelError(Error):
+    """The model is missing, damaged or invalid."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but needs something that nativert cannot do."""
+
+
+class InputError(Error):
+    """The arguments of a call do not fit the model."""
+
+
+class ExecutionError(Error):
+    """A step failed while running, for instance on an index that is out of range."""
+
+
+class OverlapError(Error):
+    """Debug mode found a tensor in memory that is not its own."""
+
+
+class MemoryLimitError(Error):
+    """A request needs more memory than the model may take."""
+
+
+class OverloadedError(Error):
+    """Too many requests are already waiting."""
