@@ -6,7 +6,7 @@ To pack once:
     plan.offsets, plan.sizes, plan.total, plan.lower_bound
 
 `lower_bound` gives the size that no plan can beat, `check` proves a plan safe, and `provisional`
-adapts a plan to other sizes at once.
+adapts a plan to other sizes at once. `read_csv` and `write_csv` use minimalloc's file format.
 
 To follow a program whose sizes change, keep one `LivePlan` for it:
 
@@ -33,6 +33,7 @@ from nativert_planner.packing import ALGORITHMS, Algorithm, pack
 from nativert_planner.plan import Buffer, Plan, Sizes, lower_bound
 from nativert_planner.planner import Planner
 from nativert_planner.provisional import provisional
+from nativert_planner.table import Table, TableError, read_csv, write_csv
 
 __all__ = [
     "ALGORITHMS",
@@ -45,9 +46,13 @@ __all__ = [
     "Planner",
     "SizeHistory",
     "Sizes",
+    "Table",
+    "TableError",
     "Window",
     "check",
     "lower_bound",
     "pack",
     "provisional",
+    "read_csv",
+    "write_csv",
 ]

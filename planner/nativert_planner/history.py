@@ -66,7 +66,7 @@ class SizeHistory:
     def __init__(
         self,
         count: int,
-        window: Window | None = Window(),  # noqa: B008 (it is immutable)
+        window: Window | None = Window(),
         *,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -75,16 +75,27 @@ class SizeHistory:
         self._run_limit = (window and window.runs) or math.inf
         self._time_limit = (window and window.seconds) or math.inf
         self._lock = threading.RLock()
-        self._epoch = 0
+        self._epoch = 0  # changes when a review under way would be out of date
         self.runs = 0
         """How many runs have been recorded."""
-        self.forget()
+        self._by_value: dict[Sizes, _Sighting] = {}
+        # A sighting keeps its tuple alive, so these ids cannot be reused.
+        self._by_identity: dict[int, _Sighting] = {}
+        self._peaks: list[_Sighting] = []  # the sightings that the maxima rest on
+        self._floor: Sizes | None = None  # what never lapses
+        self._maxima: Sizes | None = None
+        self._roomy: Sizes | None = None  # the maxima with headroom, during a creep
+        self._creep: _Creep | None = None
+        self._next_run = math.inf  # nothing can lapse before this run
+        self._backlog = 0
 
     def record(self, sizes: Sizes, runs: int = 1) -> bool:
         """Note `runs` runs with these sizes, and return whether `wanted` may have changed.
 
         Pass the same tuple object for equal runs: it is then found without being read.
         """
+        if runs < 1:
+            return False
         with self._lock:
             self.runs += runs
             sighting = self._by_identity.get(id(sizes))
@@ -109,16 +120,9 @@ class SizeHistory:
     def forget(self) -> None:
         """Forget everything now, reservations too."""
         with self._lock:
-            self._by_value: dict[Sizes, _Sighting] = {}
-            # A sighting keeps its tuple alive, so these ids cannot be reused.
-            self._by_identity: dict[int, _Sighting] = {}
-            self._peaks: list[_Sighting] = []  # the sightings that the maxima rest on
-            self._floor: Sizes | None = None
-            self._maxima: Sizes | None = None
-            self._roomy: Sizes | None = None  # the maxima with headroom, during a creep
-            self._creep: _Creep | None = None
+            self._by_value, self._by_identity, self._peaks = {}, {}, []
+            self._floor = self._maxima = self._roomy = self._creep = None
             self._next_run = math.inf
-            self._backlog = 0
             self._epoch += 1
 
     def maxima(self) -> Sizes | None:
@@ -141,8 +145,8 @@ class SizeHistory:
     def review(self) -> Work[Sizes | None]:
         """`wanted`, as work that can be paused. It drops the sightings that no longer matter."""
         with self._lock:
-            epoch, before, maxima = self._epoch, self._maxima, self._floor
-            oldest_run, oldest_time = self.runs - self._run_limit, self._clock() - self._time_limit
+            epoch, runs, before, maxima = self._epoch, self.runs, self._maxima, self._floor
+            oldest_run, oldest_time = runs - self._run_limit, self._clock() - self._time_limit
             seen = [(sighting.run, sighting) for sighting in self._by_value.values()]
             self._backlog = 0
         # Newest first: a sighting that newer ones cover will lapse before they do.
@@ -157,7 +161,7 @@ class SizeHistory:
             yield
         with self._lock:
             if epoch == self._epoch:
-                self._conclude(spent, maxima, before)
+                self._conclude(spent, maxima, before, runs)
             return self._roomy or self._maxima
 
     def after_fork(self) -> None:
@@ -165,18 +169,23 @@ class SizeHistory:
         self._lock = threading.RLock()
 
     def _conclude(
-        self, spent: list[tuple[int, _Sighting]], maxima: Sizes | None, before: Sizes | None
+        self,
+        spent: list[tuple[int, _Sighting]],
+        maxima: Sizes | None,
+        before: Sizes | None,
+        runs: int,
     ) -> None:
-        """Apply a review, allowing for what was recorded while it was under way."""
+        """Apply a review that began at `runs` with the maxima `before`, and what came since."""
         for run, sighting in spent:
-            if sighting.run == run and self._by_identity.pop(id(sighting.sizes), None):
+            if sighting.run == run:
+                self._by_identity.pop(id(sighting.sizes), None)
                 del self._by_value[sighting.sizes]
         self._peaks = list(self._by_value.values())
         if self._maxima is not before:
             maxima = self._maxima
         elif maxima != before:
             for peak in self._peaks:
-                if maxima is None or not covers(maxima, peak.sizes):
+                if peak.run > runs:
                     maxima = _larger(maxima, peak.sizes)
         self._maxima = maxima
         if self._run_limit == self._time_limit == math.inf:
@@ -199,7 +208,7 @@ class SizeHistory:
         """Find or make the sighting for a tuple object that is new, and say whether it is news."""
         sighting = self._by_value.get(sizes)
         if sighting is not None:
-            del self._by_identity[id(sighting.sizes)]
+            self._by_identity.pop(id(sighting.sizes), None)
             sighting.sizes = sizes
             self._by_identity[id(sizes)] = sighting
             return sighting, False

@@ -103,6 +103,18 @@ class LivePlan(Job):
         self._reset()
         _instances.add(self)
 
+    def _reset(self) -> None:
+        """Start with no work in hand, and leave the planner alone until the next run."""
+        self._lock = threading.RLock()
+        self._reviewing: Work[None] | None = None
+        self._refining: Work[None] | None = None
+        self._refined_from: Sizes | None = None  # the slots that refining was last started for
+        self._held: tuple[Problem, Plan] | None = None  # a gain that waits for `min_interval`
+        self._review_at = math.inf
+        self._worked = 0.0
+        self._asked = False  # for a review that has not begun
+        self._dormant = True
+
     def record(self, sizes: Sizes, runs: int = 1) -> None:
         """Note `runs` runs with these sizes, and wake the planner if that changes anything.
 
@@ -324,17 +336,6 @@ class LivePlan(Job):
         ]
         wider = settle(self._problem.with_slots(sizes), layout)
         return wider if wider.total <= limit else layout
-
-    def _reset(self) -> None:
-        """Start with no work in hand, and leave the planner alone until the next run."""
-        self._lock = threading.RLock()
-        self._reviewing: Work[None] | None = None
-        self._refining: Work[None] | None = None
-        self._refined_from: Sizes | None = None  # the slots that refining was last started for
-        self._held: tuple[Problem, Plan] | None = None  # a gain that waits for `min_interval`
-        self._review_at = math.inf
-        self._worked = 0.0
-        self._asked, self._dormant = False, True
 
     def _after_fork(self) -> None:
         Job.__init__(self, None)  # the parent's loop does not run in the child

@@ -23,6 +23,9 @@ FIRST_PASS: dict[Algorithm, Callable[[Problem], Work[list[int]]]] = {
     "search": skyline,
 }
 
+# A step of the search reads every buffer, so beyond this many, refining gains more in the time.
+_MOST_SEARCHED = 5000
+
 
 def pack(
     buffers: Iterable[Buffer],
@@ -48,14 +51,31 @@ def pack(
         seconds = 10.0 if algorithm == "search" else 1.0
     if not seconds >= 0:
         raise ValueError(f"seconds must be 0 or more; got {seconds}")
+    search = _load_search() if algorithm == "search" else None
     deadline = time.monotonic() + seconds
     problem = Problem.of(buffers)
     plan = problem.plan(finish(FIRST_PASS[algorithm](problem)))
     goal = max(plan.lower_bound, capacity or 0)
-    if algorithm == "auto":
+    if search is not None and len(problem.sizes) <= _MOST_SEARCHED:
+        plan = search(problem, plan, goal, deadline - time.monotonic())
+    elif algorithm in ("auto", "search") and plan.total > goal:
         for better in refine(problem, plan):
             plan = better or plan
             if plan.total <= goal or time.monotonic() >= deadline:
                 break
     finish(checking(problem, plan))
     return plan
+
+
+def _load_search() -> Callable[[Problem, Plan, int, float], Plan]:
+    try:
+        from nativert_planner.search import search
+    except ModuleNotFoundError as error:
+        if error.name != "numba":
+            raise
+        raise ModuleNotFoundError(
+            "the search needs numba, which is not installed. Install nativert's `search` extra "
+            "(or `pip install numba`), or use another algorithm.",
+            name="numba",
+        ) from None
+    return search
