@@ -85,6 +85,8 @@ class SizeHistory:
         self._floor: Sizes | None = None  # what never lapses
         self._maxima: Sizes | None = None
         self._roomy: Sizes | None = None  # the maxima with headroom, during a creep
+        self._renew_at: Sizes = ()  # the maxima past which the headroom is extended
+        self._ever_wanted: Sizes | None = None  # without a window, even headroom is kept
         self._creep: _Creep | None = None
         self._next_run = math.inf  # nothing can lapse before this run
         self._backlog = 0
@@ -115,13 +117,14 @@ class SizeHistory:
         with self._lock:
             self._floor = _larger(self._floor, sizes)
             self._maxima = _larger(self._maxima, sizes)
+            self._roomy = self._roomy and _larger(self._roomy, sizes)
             self._epoch += 1
 
     def forget(self) -> None:
         """Forget everything now, reservations too."""
         with self._lock:
             self._by_value, self._by_identity, self._peaks = {}, {}, []
-            self._floor = self._maxima = self._roomy = self._creep = None
+            self._floor = self._maxima = self._roomy = self._ever_wanted = self._creep = None
             self._next_run = math.inf
             self._epoch += 1
 
@@ -162,7 +165,7 @@ class SizeHistory:
         with self._lock:
             if epoch == self._epoch:
                 self._conclude(spent, maxima, before, runs)
-            return self._roomy or self._maxima
+            return self._ever_wanted or self._roomy or self._maxima
 
     def after_fork(self) -> None:
         """Replace the lock, which a thread that the child lacks may hold."""
@@ -188,12 +191,12 @@ class SizeHistory:
                 if peak.run > runs:
                     maxima = _larger(maxima, peak.sizes)
         self._maxima = maxima
-        if self._run_limit == self._time_limit == math.inf:
-            self._floor = self._roomy or maxima  # nothing lapses, not even headroom
+        if maxima is not None and self._run_limit == self._time_limit == math.inf:
+            self._floor = maxima
+            self._ever_wanted = _larger(self._ever_wanted, self._roomy or maxima)
         creep = self._creep
         if creep and (not self._peaks or self.runs >= creep.run + creep.patience):
             self._roomy = None
-            self._maxima = maxima if self._floor is None else _larger(maxima, self._floor)
         self._next_run = self._first_lapse()
         self._epoch += 1
 
@@ -219,16 +222,19 @@ class SizeHistory:
         return sighting, outgrown or self._backlog >= _BACKLOG
 
     def _rise(self, sizes: Sizes) -> bool:
-        """Raise the maxima, and return whether they have outgrown what was wanted."""
+        """Raise the maxima, and return whether that changes what is wanted."""
         before = self._maxima
         maxima = self._maxima = _larger(before, sizes)
         creep = self._creep = self._follow(before, maxima)
         if creep.rises < _CREEP_RISES:
             self._roomy = None
-        elif self._roomy and covers(self._roomy, maxima):
+        elif self._roomy and covers(self._renew_at, maxima):
             return False
         else:
-            self._roomy = creep.ahead(maxima)
+            self._roomy = _larger(self._roomy, creep.ahead(maxima))
+            # Before it runs out, so that the next plan is ready before a run overflows this one.
+            pairs = zip(maxima, self._roomy, strict=True)
+            self._renew_at = tuple((size + 7 * room) // 8 for size, room in pairs)
         return True
 
     def _follow(self, before: Sizes | None, maxima: Sizes) -> _Creep:

@@ -16,6 +16,7 @@ _REQUIRED = ("id", "lower", "upper", "size")
 _COLUMNS = (*_REQUIRED, "alignment")
 _HEADER_WITHIN = 50  # rows, which leaves room for a title
 _LONGEST_NUMBER = 40
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 _PLAIN = re.compile(r"([+-]?\d+)(?:[.,]0*)?")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,.'\s\u2019])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,]0+)?")
@@ -87,7 +88,20 @@ def _parse(text: str) -> Table:
             buffers.append(Buffer(*numbers))
         except ValueError as error:
             raise TableError(f"line {line}: {error}") from None
-    return Table(tuple(lines), tuple(buffers))
+    table = Table(tuple(lines), tuple(buffers))
+    if _ends_with_a_total(table):
+        raise TableError(
+            f"line {lines[table.ids[-1]]}: {table.ids[-1]!r} adds up the rows above it. "
+            f"Remove it, or if it is a buffer, give it another id"
+        )
+    return table
+
+
+def _ends_with_a_total(table: Table) -> bool:
+    if len(table.ids) < 3 or table.ids[-1].lower().rstrip(":") not in _TOTALS:
+        return False
+    *others, last = table.buffers
+    return last.size == sum(b.size for b in others) and last.upper == sum(b.upper for b in others)
 
 
 def _find_header(text: str) -> tuple[str, list[str], Iterator[tuple[int, list[str]]]]:

@@ -60,6 +60,28 @@ def test_without_a_window_what_is_wanted_only_grows():
     assert wanted == sorted(wanted)
 
 
+def test_without_a_window_creeping_sizes_still_change_the_plan_seldom():
+    history, wanted = SizeHistory(2, None), set()
+    for length in range(1, 1001):
+        history.record((length, length * length))
+        wanted.add(history.wanted())
+    assert len(wanted) <= 20
+
+
+def test_a_reservation_during_a_creep_is_wanted():
+    history = SizeHistory(1)
+    for size in range(100, 110):
+        history.record((size,))
+    history.reserve((10_000,))
+    assert history.wanted() == (10_000,)
+
+
+def test_a_report_of_no_runs_renews_nothing():
+    history = SizeHistory(1)
+    history.record((5,), runs=0)
+    assert history.wanted() is None
+
+
 def test_a_reservation_outlasts_the_window_until_forgotten():
     history = SizeHistory(2, Window(runs=5))
     history.reserve((100, 0))

@@ -44,6 +44,7 @@ def test_spreadsheet_files_read_like_clean_ones(read, data):
         (HEADER + b"a,0,2,1.05E+06\n", "line 2: size .* may have been rounded"),
         (HEADER + b"a,0,2,1,024\n", "line 2: the header has 4 columns; this row has 5"),
         (b"id,lower,upper,size,\na,0,2,1,024,\n", "line 2: the header has 4 columns"),
+        (HEADER + b"a,0,2,8\nb,1,3,4\nTotal,1,5,12\n", "line 4: 'Total' adds up the rows"),
         (HEADER + b"a,2,2,8\n", "line 2: upper must be above lower"),
         (HEADER + b"a,0,2,-8\n", "line 2: size must be 0 or more"),
         (HEADER + b"a,0,2,8\na,0,2,8\n", "line 3: ids must differ; 'a' is also on line 2"),
