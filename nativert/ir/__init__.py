@@ -1,0 +1,1 @@
+"""The graph that every front end builds: symbolic sizes, guards, primitives and their meaning."""

@@ -1,0 +1,1 @@
+"""Generates the machine code of a step."""

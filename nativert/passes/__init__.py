@@ -1,0 +1,1 @@
+"""Rewrites and analyses that take a traced graph to a schedule of kernels."""
