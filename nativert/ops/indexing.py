@@ -76,15 +76,18 @@ def slice_axis(x: Array, axis: int, start: Size | None, stop: Size | None, step:
     return narrow(x, axis, *slice_bounds(x.shape[one_axis(axis, x.ndim)], start, stop, step), step)
 
 
-def select(x: Array, axis: int, index: Size) -> Array:
-    """One position of an axis, without the axis."""
-    length = x.shape[one_axis(axis, x.ndim)]
-    message = (
-        f"index {sizes.estimate(index)} is out of range for axis {axis} of {describe(x.shape)}"
-    )
+def position(shape: Sequence[Size], axis: int, index: Size) -> Size:
+    """An index along an axis, checked and counted from the front."""
+    length = shape[one_axis(axis, len(shape))]
+    message = f"index {sizes.estimate(index)} is out of range for axis {axis} of {describe(shape)}"
     require(index < length, message)
     require(index >= -length, message)
-    return squeeze(narrow(x, axis, _choose(index < 0, index + length, index), 1), axis)
+    return _choose(index < 0, index + length, index)
+
+
+def select(x: Array, axis: int, index: Size) -> Array:
+    """One position of an axis, without the axis."""
+    return squeeze(narrow(x, axis, position(x.shape, axis, index), 1), axis)
 
 
 def flip(x: Array, axes: Axes = None) -> Array:
@@ -141,6 +144,14 @@ def take(x: Array, indices: Array, axis: int = 0) -> Array:
             return reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
     picked = gather(move_axes(x, axis, 0), [indices])
     return move_axes(picked, range(indices.ndim), range(axis, axis + indices.ndim))
+
+
+def diagonal(x: Array, offset: int = 0, first: int = 0, second: int = 1) -> Array:
+    """NumPy's: the two axes are dropped, and their diagonal becomes the last."""
+    x = move_axes(x, (first, second), (0, 1))
+    row, column = max(-offset, 0), max(offset, 0)
+    along = iota(sizes.maximum(sizes.minimum(x.shape[0] - row, x.shape[1] - column), 0))
+    return move_axes(gather(x, [along + row, along + column]), 0, -1)
 
 
 def along_axis(x: Array, indices: Array, axis: int) -> list[Array]:
