@@ -1,0 +1,45 @@
+"""What an ONNX value is while a graph is traced.
+
+A numeric tensor is an Array, and an empty optional is None. A sequence whose length is known is a
+`Items`. Anything else is `Opaque`: a Python object that only host steps can look into.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import onnx
+
+from nativert import ops
+from nativert.ir.dtypes import Data, DType
+from nativert.ir.graph import Array
+
+
+@dataclass(frozen=True)
+class Items:
+    """A sequence of tensors."""
+
+    arrays: tuple[Array, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value of an ONNX type, held by a scalar of dtype object, or known already (strings)."""
+
+    content: Array | Data
+    type: onnx.TypeProto
+
+
+Value: TypeAlias = Array | Items | Opaque | None
+
+
+def integers(x: Array | tuple[int, ...]) -> tuple[int, ...]:
+    """Integers that decide the graph's structure, whether an input or an attribute gave them."""
+    return x if isinstance(x, tuple) else tuple(int(item) for item in ops.concrete(x).flat)
+
+
+def scalar(x: Array) -> Array:
+    """A tensor of one element, without its axes."""
+    return ops.reshape(x, ())
