@@ -1,0 +1,85 @@
+"""The floating-point techniques that the elementary functions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from nativert_executor.native.target import current_target
+from nativert_executor.native.values import Operand, Type, Value
+
+# By the bits of the float.
+FRACTION_BITS = {32: 23, 64: 52}
+BIAS = {32: 127, 64: 1023}
+
+LN2 = Fraction("0.693147180559945309417232121458176568075500134360")
+
+
+def has_fma() -> bool:
+    """Whether ``multiply_add`` rounds once."""
+    target = current_target()
+    return not target.is_x86 or "fma" in target.features
+
+
+def bits_of(value: Value) -> Value:
+    """A float's bits, as an unsigned integer."""
+    return value.view(Type("u", value.type.bits))
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule, with the coefficients given lowest degree first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def nearest(x: Value, factor: float, *, step: float = 1, offset: int = 0) -> tuple[Value, Value]:
+    """The multiple of ``step`` nearest ``x * factor``, and the count of its steps plus ``offset``.
+
+    Adding a number whose last place is ``step`` does the rounding, and leaves the count in the low
+    bits of the sum. The high bits of the count mean nothing.
+    """
+    shifter = (1.5 * 2 ** FRACTION_BITS[x.type.bits] + offset) * step
+    shifted = x + shifter if factor == 1 else x.multiply_add(factor, shifter)
+    return shifted - shifter, bits_of(shifted)
+
+
+def pieces(constant: Fraction, *widths: int) -> list[float]:
+    """Terms of a positive constant with that many significant bits each, and then the rest."""
+    terms = []
+    for width in widths:
+        unit = Fraction(2) ** (math.frexp(constant)[1] - width)
+        terms.append(float(constant // unit * unit))
+        constant %= unit
+    return [*terms, float(constant)]
+
+
+def halves(constant: Fraction, like: Value) -> list[float]:
+    """A constant in two pieces, the first so short that its product with an exponent is exact."""
+    return pieces(constant, 15 if like.type.bits == 32 else 41)
+
+
+def reduced(x: Value, count: Value, period: Sequence[float]) -> Value:
+    """``x - count * period``, a piece of the period at a time so that cancellation is harmless."""
+    for piece in period:
+        x = count.multiply_add(-piece, x)
+    return x
+
+
+def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
+    """The rounded sum and its error. ``large`` is zero, or no smaller in exponent."""
+    total = large + small
+    return total, small - (total - large)
+
+
+def exact_product(a: Value, factor: Operand) -> tuple[Value, Value]:
+    """The rounded product of float64 values and its error."""
+    b = a.like(factor)
+    product = a * b
+    if has_fma():
+        return product, a.apply("fma", b, -product)
+    a_high, b_high = ((bits_of(x) & -(1 << 27)).view(x.type) for x in (a, b))
+    a_low, b_low = a - a_high, b - b_high
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
