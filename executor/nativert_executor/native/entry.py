@@ -1,0 +1,266 @@
+"""Generates the entry: a ``METH_FASTCALL`` function that makes a whole steady run.
+
+It returns None, having done nothing, for all that Python has not prepared it for. Everything but
+the run itself happens under the GIL, which is what keeps Python's changes to the launcher safe.
+"""
+
+from __future__ import annotations
+
+from ctypes import Structure, c_byte, c_int, c_int64, c_void_p
+
+from nativert_executor.native.builder import Definition, Function
+from nativert_executor.native.fields import Fields, break_if, return_if
+from nativert_executor.native.records import (
+    HASH_FACTOR,
+    NATIVE_SEATS,
+    TOTAL_COST,
+    Convention,
+    Cursor,
+    FrameRecord,
+    Launcher,
+    Pool,
+    Port,
+    Result,
+    SeatRecord,
+    Seats,
+    Status,
+)
+from nativert_executor.native.values import ADDRESS, I8, I32, I64, Pointer, Value
+
+
+class _Array(Structure):
+    """The start of NumPy's ``PyArrayObject``. Every object starts as it does, up to ``type``."""
+
+    _fields_ = (
+        ("header", c_byte * (object.__basicsize__ - 8)),
+        *(("type", c_void_p), ("data", c_void_p), ("rank", c_int), ("shape", c_void_p)),
+        *(("strides", c_void_p), ("base", c_void_p), ("dtype", c_void_p), ("flags", c_int64)),
+    )
+
+
+def definitions() -> list[Definition]:
+    return [_find_launch(), _find_seat(), _bind(), _run(), _launch(), _present(), _entry()]
+
+
+def _items(sequence: Value) -> Pointer:
+    return (sequence.points_to(I8) + tuple.__basicsize__).cast(ADDRESS)
+
+
+def _launcher(f: Function) -> tuple[Fields, Fields]:
+    launcher = Fields(Launcher, f.parameters[0])
+    return launcher, launcher.follow("pool", Pool)
+
+
+def _find_launch() -> Definition:
+    """The launch that was prepared for arguments like these, or null."""
+    f = Function(ADDRESS, ADDRESS, ADDRESS)
+    (launcher, pool), arguments = _launcher(f), f.parameters[1].points_to(ADDRESS)
+    ports, count = launcher.follow("inputs", Port), launcher["input_count"]
+    digest = f.variable(f.integer(0))
+    with f.loop(count) as index:
+        array, port = Fields(_Array, arguments.load(index)), ports + index
+        return_if(f, array["type"].differs(pool["ndarray"]))
+        flags, rank = (array.at(name).cast(I32).load().to(I64) for name in ("flags", "rank"))
+        return_if(f, rank.differs(port["rank"]) | (flags & port["flags"]).differs(port["flags"]))
+        with f.when(array["dtype"].differs(port["dtype"])):
+            is_same = pool.call("PyArray_EquivTypes", I8, array["dtype"], port["dtype"])
+            return_if(f, is_same.equals(0))
+        with f.loop(rank) as axis:
+            digest.value = digest.value * HASH_FACTOR + array["shape"].points_to(I64).load(axis)
+
+    found = f.variable(f.constant(ADDRESS, 0))
+    with f.loop(launcher["launch_count"]) as index:
+        matches = launcher.at("hashes").load(index).equals(digest.value)
+        with f.when(matches):
+            found.value = launcher.at("launches").load(index)
+            f.leave()
+    return_if(f, found.value.equals(0))
+
+    launch, place = found.value.points_to(I64), f.variable(f.integer(1))
+    with f.loop(count) as index:
+        array, port = Fields(_Array, arguments.load(index)), ports + index
+        with f.loop(port["rank"]) as axis:
+            size = array["shape"].points_to(I64).load(axis)
+            return_if(f, size.differs(launch.load(place.value)))
+            place.value += 1
+        with f.loop(port["length"]) as byte:
+            needed = port["value"].points_to(I8).load(byte)
+            return_if(f, array["data"].points_to(I8).load(byte).differs(needed))
+    f.give(launch.address)
+    return f.finish("find_launch")
+
+
+def _find_seat() -> Definition:
+    """The first free seat, if its frame is ready for the newest plan and weights; or -1."""
+    f = Function(I64, ADDRESS)
+    launcher = Fields(Launcher, f.parameters[0])
+    seats = launcher.follow("seats", Seats)
+    return_if(f, seats["waiting"].differs(0), -1)
+    with f.loop(NATIVE_SEATS) as index:
+        seat = Fields(SeatRecord, seats.at("seats").load(index))
+        break_if(f, seat.address.equals(0))
+        with f.when(seat["busy"].equals(0)):
+            frame = Fields(FrameRecord, launcher.at("frames").load(index))
+            return_if(f, frame.address.equals(0), -1)
+            is_current = frame["stamp"].equals(launcher["stamp"])
+            f.give((is_current & frame["mapping"].equals(seat["mapping"])).select(index, -1))
+    f.give(-1)
+    return f.finish("find_seat")
+
+
+def _bind() -> Definition:
+    """Fills a frame for a launch, and a tuple with new outputs; 0 if an exception is set."""
+    f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
+    (launcher, pool), frame = _launcher(f), Fields(FrameRecord, f.parameters[1])
+    launch, arguments = f.parameters[2].points_to(I64), f.parameters[3].points_to(ADDRESS)
+    table, values = frame["table"].points_to(ADDRESS), frame["values"].points_to(I64)
+    launch.store(0, launch.load() + 1)
+    symbols, symbol_count = launch + (launcher["axis_count"] + 1), launcher["symbol_count"]
+    with f.loop(symbol_count) as index:
+        table.cast(I64).store(launcher["first_symbol"] + index, symbols.load(index))
+    with f.loop(launcher["value_count"]) as index:
+        values.store(index, symbols.load(symbol_count + index))
+    with f.loop(launcher["input_count"]) as index:
+        port = launcher.follow("inputs", Port) + index
+        table.store(port["slot"], Fields(_Array, arguments.load(index))["data"])
+    with f.loop(launcher["output_count"]) as index:
+        port, null = launcher.follow("outputs", Port) + index, f.constant(ADDRESS, 0)
+        pool.run("Py_IncRef", port["dtype"])  # the array takes this reference
+        described = (port["dtype"], port["rank"].to(I32), (values + port["shape"]).address)
+        defaults = (null, null, f.constant(I32, 0), null)
+        array = pool.call("PyArray_NewFromDescr", ADDRESS, pool["ndarray"], *described, *defaults)
+        return_if(f, array.equals(0), 0)
+        _items(f.parameters[4]).store(index, array)
+        table.store(port["slot"], Fields(_Array, array)["data"])
+    f.give(1)
+    return f.finish("bind_launch")
+
+
+def _run() -> Definition:
+    """Drives a frame until no thread is left in it. It stays paused if a signal handler raised."""
+    f = Function(I64, ADDRESS, ADDRESS, I64)
+    (launcher, pool), frame = _launcher(f), Fields(FrameRecord, f.parameters[1])
+    is_long = frame["values"].points_to(I64).load(TOTAL_COST) > f.parameters[2]
+    root, thread = frame.follow("cursors", Cursor), f.variable(f.constant(ADDRESS, 0))
+    root["at"], root["end"], frame["cancelled"] = 0, launcher["step_count"], 0
+    with f.forever():
+        with f.when(is_long):
+            thread.value = pool.call("PyEval_SaveThread", ADDRESS)
+        status = f.call("drive", I64, pool.address, root.address)
+        with f.when(is_long):
+            pool.run("PyEval_RestoreThread", thread.value)
+        return_if(f, status.equals(Status.DONE), status)
+        break_if(f, status.differs(Status.PAUSED))
+        break_if(f, pool.call("PyErr_CheckSignals", I32).differs(0))
+    thread.value = pool.call("PyEval_SaveThread", ADDRESS)
+    f.call("drain", I64, pool.address, frame.address)
+    pool.run("PyEval_RestoreThread", thread.value)
+    f.give(root["status"])
+    return f.finish("run_frame")
+
+
+def _launch() -> Definition:
+    """Runs into a tuple. Gives 1, or 0 if nothing was prepared, or -1 if an exception is set."""
+    f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
+    (launcher, pool), convention = _launcher(f), Fields(Convention, f.parameters[1])
+    arguments, outputs = f.parameters[2:]
+    launch = f.call("find_launch", ADDRESS, launcher.address, arguments)
+    return_if(f, launch.equals(0), 0)
+    cost = launcher["axis_count"] + launcher["symbol_count"] + (1 + TOTAL_COST)
+    return_if(f, launch.points_to(I64).load(cost) > convention["longest"], 0)
+    index = f.call("find_seat", I64, launcher.address)
+    return_if(f, index < 0, 0)
+
+    seats = launcher.follow("seats", Seats)
+    seat = Fields(SeatRecord, seats.at("seats").load(index))
+    frame = Fields(FrameRecord, launcher.at("frames").load(index))
+    seat["busy"] = 1
+    status = f.variable(f.integer(Status.PAUSED))
+    bound = f.call("bind_launch", I64, launcher.address, frame.address, launch, arguments, outputs)
+    with f.when(bound.differs(0)):
+        briefest = convention["briefest"]
+        status.value = f.call("run_frame", I64, launcher.address, frame.address, briefest)
+    frame["runs"] += 1
+    launcher["runs"] += 1
+    launcher["credit"] -= 1
+    launcher["ran_last"], seat["busy"] = 1, 0
+
+    return_if(f, status.value.equals(Status.PAUSED), -1)
+    with f.when(status.value.differs(Status.DONE)):
+        root = frame.follow("cursors", Cursor)
+        fault = root["fault_step"] << 32 | root["fault"] & 0xFFFFFFFF
+        number = pool.call("PyLong_FromLongLong", ADDRESS, fault)
+        return_if(f, number.equals(0), -1)
+        pool.run("PyObject_CallOneArg", convention["fail"], number)  # which always raises
+        pool.run("Py_DecRef", number)
+        f.give(-1)
+    with f.when((launcher["credit"] <= 0) | seats["waiting"].differs(0)):
+        attended = pool.call("PyObject_CallNoArgs", ADDRESS, convention["attend"])
+        return_if(f, attended.equals(0), -1)
+        pool.run("Py_DecRef", attended)
+    f.give(1)
+    return f.finish("launch")
+
+
+def _present() -> Definition:
+    """A new reference to the outputs in the convention's form, or null if an exception is set."""
+    f = Function(ADDRESS, ADDRESS, ADDRESS, ADDRESS)
+    (launcher, pool), convention = _launcher(f), Fields(Convention, f.parameters[1])
+    outputs = f.parameters[2]
+    with f.when(convention["result"].differs(Result.DICT)):
+        result = f.variable(outputs)
+        with f.when(convention["result"].equals(Result.SINGLE)):
+            result.value = _items(outputs).load()
+        pool.run("Py_IncRef", result.value)
+        f.give(result.value)
+    named = pool.call("PyDict_New", ADDRESS)
+    return_if(f, named.equals(0))
+    with f.loop(launcher["output_count"]) as index:
+        key, array = _items(convention["output_keys"]).load(index), _items(outputs).load(index)
+        with f.when(pool.call("PyDict_SetItem", I32, named, key, array).differs(0)):
+            pool.run("Py_DecRef", named)
+            f.give()
+    f.give(named)
+    return f.finish("present")
+
+
+def _entry() -> Definition:
+    """``self`` is a tuple that starts with the array that holds the convention."""
+    f = Function(ADDRESS, ADDRESS, ADDRESS, I64)
+    owner, given, given_count = f.parameters
+    convention = Fields(Convention, Fields(_Array, _items(owner).load())["data"])
+    launcher = convention.follow("launcher", Launcher)
+    pool, count = launcher.follow("pool", Pool), launcher["input_count"]
+    keys = convention["input_keys"]
+    null = f.constant(ADDRESS, 0)
+    arguments, held, outputs, result = (f.variable(v) for v in (given, null, null, null))
+    outcome = f.variable(f.integer(0))
+    with f.forever():
+        break_if(f, given_count.differs(keys.equals(0).select(count, 1)))
+        with f.when(keys.differs(0)):
+            feeds = given.points_to(ADDRESS).load()
+            break_if(f, Fields(_Array, feeds)["type"].differs(pool["dict"]))
+            break_if(f, pool.call("PyDict_Size", I64, feeds).differs(count))
+            # Another thread may empty the dict during the run, so a tuple holds the arrays.
+            held.value = pool.call("PyTuple_New", ADDRESS, count)
+            return_if(f, held.value.equals(0))
+            arguments.value = _items(held.value).address
+            with f.loop(count) as index:
+                found = pool.call("PyDict_GetItem", ADDRESS, feeds, _items(keys).load(index))
+                item = found.equals(0).select(pool["none"], found)
+                pool.run("Py_IncRef", item)
+                _items(held.value).store(index, item)
+        outputs.value = pool.call("PyTuple_New", ADDRESS, launcher["output_count"])
+        outcome.value = -1
+        break_if(f, outputs.value.equals(0))
+        both = (launcher.address, convention.address)
+        outcome.value = f.call("launch", I64, *both, arguments.value, outputs.value)
+        with f.when(outcome.value > 0):
+            result.value = f.call("present", ADDRESS, *both, outputs.value)
+        f.leave()
+    pool.run("Py_DecRef", outputs.value)
+    pool.run("Py_DecRef", held.value)
+    return_if(f, outcome.value.differs(0), result.value)
+    pool.run("Py_IncRef", pool["none"])
+    f.give(pool["none"])
+    return f.finish("entry")
