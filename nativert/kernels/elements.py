@@ -74,7 +74,7 @@ def convert(value: Value, source: DType, target: DType) -> Value:
         # As C compilers do, go through a signed type, so that -1.0 wraps instead of being lost.
         signed = value.to(I32 if result.bits < 32 or result == I32 else I64).to(result)
         return (value < 0).select(signed, value.to(result)) if target == np.uint64 else signed
-    if source == np.float64 and target == np.float16:
+    if source == np.float64 and _is_half(target):
         value = _rounded_to_odd(value)
     return rounded(value.to(result), target)
 
