@@ -7,15 +7,12 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import onnx
-from onnx import helper
-
 from nativert import ops
 from nativert.frontends.onnx import hosting, registry, schemas
 from nativert.frontends.onnx.graphs import Function, Graph, Node, Parser, Reference
 from nativert.frontends.onnx.registry import Declined, Operator
 from nativert.frontends.onnx.tensors import Tensor
-from nativert.frontends.onnx.values import Opaque, Value
+from nativert.frontends.onnx.values import Value, known
 from nativert.ir import tracing
 from nativert.ir.graph import Array, Weight
 from nativert_executor.errors import ModelError, UnsupportedError
@@ -27,7 +24,6 @@ class Context:
 
     parser: Parser
     functions: Mapping[tuple[str, str, str], Function]
-    host_ops: bool
 
     def function_for(self, node: Node) -> Function | None:
         return self.functions.get((node.domain, node.op_type, node.proto.overload))
@@ -51,11 +47,11 @@ class Scope:
         inner = replace(self, values=ChainMap({**graph.initializers, **inputs}, self.values))
         for node in graph.needed_for(names):
             with tracing.origin(self.caller or node.label):
-                results = inner._evaluate(node, graph)
-            inner.values.update(zip(node.outputs, results, strict=False))
+                for name, value in zip(node.outputs, inner._evaluate(node), strict=False):
+                    inner.values[name] = hosting.as_tensor(value, graph.types.get(name))
         return [inner.get(name) for name in names]
 
-    def _evaluate(self, node: Node, graph: Graph) -> Sequence[Value]:
+    def _evaluate(self, node: Node) -> Sequence[Value]:
         inputs = [self.get(name) for name in node.inputs]
         attributes = {
             name: self.attributes.get(value.name) if isinstance(value, Reference) else value
@@ -70,16 +66,15 @@ class Scope:
                 return self._translate(operator, node, inputs, attributes)
             except Declined as declined:
                 reason = str(declined)
+            except UnsupportedError as error:
+                if node.graphs:
+                    raise
+                reason = str(error).removeprefix(tracing.located(""))
         if (function := schemas.body(node, inputs, attributes, self.context.parser)) is not None:
             return self._call(function, node, inputs, attributes, tracing.current().origin)
-        self.context_allows_host(reason)
-        return hosting.host_step(node, inputs, attributes, graph.types, reason)
-
-    def context_allows_host(self, reason: str) -> None:
-        if not self.context.host_ops:
-            raise UnsupportedError(
-                tracing.located(f"{reason}, so it needs a host step, which host_ops=False refuses")
-            )
+        if not hosting.has_reference(node):
+            raise UnsupportedError(tracing.located(reason))
+        return hosting.reference_step(node, inputs, attributes, reason)
 
     def _call(
         self,
@@ -91,7 +86,8 @@ class Scope:
     ) -> list[Value]:
         graph = function.graph
         given = dict.fromkeys(graph.inputs) | dict(zip(graph.inputs, inputs, strict=False))
-        wanted = [inner * bool(outer) for inner, outer in zip(graph.outputs, node.outputs, strict=False)]
+        pairs = zip(graph.outputs, node.outputs, strict=False)
+        wanted = [inner if outer else "" for inner, outer in pairs]
         bound = {k: Body(v, self) if isinstance(v, Graph) else v for k, v in attributes.items()}
         scope = Scope(self.context, {}, {**function.defaults, **bound}, caller)
         return scope.run(graph, given, wanted)
@@ -109,9 +105,9 @@ class Scope:
         extras = {"output_count": len(node.outputs), "op_type": node.op_type, "opset": node.opset}
         keywords |= {name: value for name, value in extras.items() if name in parameters}
         for p in list(parameters.values())[len(inputs) :]:
-            if p.kind is p.POSITIONAL_OR_KEYWORD and "None" in str(p.annotation):
-                if p.default is p.empty and p.name not in keywords:
-                    inputs = [*inputs, None]
+            is_open = p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in keywords
+            if is_open and p.default is p.empty and "None" in str(p.annotation):
+                inputs = [*inputs, None]
         try:
             operator.signature.bind(*inputs, **keywords)
         except TypeError as error:
@@ -140,13 +136,11 @@ class Body:
         if len(inputs) > len(names) or set(names[len(inputs) :]) - set(self.graph.initializers):
             message = f"its graph takes {len(names)} inputs, but is given {len(inputs)}"
             raise ModelError(tracing.located(message))
-        return self.scope.run(self.graph, dict(zip(names, inputs, strict=False)), self.graph.outputs)
+        return self.scope.run(
+            self.graph, dict(zip(names, inputs, strict=False)), self.graph.outputs
+        )
 
 
 def _loaded(tensor: Tensor) -> Value:
     content = tensor.content
-    if isinstance(content, Weight):
-        return ops.weight(content)
-    if content.dtype.hasobject:
-        return Opaque(content, helper.make_tensor_type_proto(onnx.TensorProto.STRING, content.shape))
-    return ops.constant(content)
+    return ops.weight(content) if isinstance(content, Weight) else known(content)

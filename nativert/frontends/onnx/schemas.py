@@ -14,6 +14,7 @@ from nativert.frontends.onnx.graphs import Function, Graph, Node, Parser
 from nativert.frontends.onnx.tensors import Tensor
 from nativert.frontends.onnx.values import Items, Opaque, Value
 from nativert.ir.graph import Array, literal
+from nativert.ir.sizes import Polynomial, Size
 from nativert.ir.tracing import located
 from nativert_executor.errors import ModelError
 
@@ -32,15 +33,23 @@ def has_body(schema: defs.OpSchema | None) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
+def name_of(length: Size) -> str:
+    """What a symbolic length is called in a type, so that it is recognised in an inferred one."""
+    return repr(length.key) if isinstance(length, Polynomial) else str(length)
+
+
 def type_of(value: Value) -> onnx.TypeProto:
     """A value's ONNX type, in which a symbolic length is a name."""
     match value:
         case Array():
-            shape = [n if isinstance(n, int) else f"size {hash(n)}" for n in value.shape]
+            shape = [n if isinstance(n, int) else name_of(n) for n in value.shape]
             code = helper.np_dtype_to_tensor_dtype(value.dtype)
             return helper.make_tensor_type_proto(code, shape)
         case Items():
-            code, ranks = helper.np_dtype_to_tensor_dtype(value.dtype), {x.ndim for x in value.arrays}
+            code, ranks = (
+                helper.np_dtype_to_tensor_dtype(value.dtype),
+                {x.ndim for x in value.arrays},
+            )
             free = [None] * ranks.pop() if len(ranks) == 1 else None
             return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code, free))
         case Opaque():
@@ -97,7 +106,9 @@ def body(
     return Function(parser.function(onnx.FunctionProto.FromString(content)).graph, defaults)
 
 
-def result_types(proto: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> list[onnx.TypeProto]:
+def result_types(
+    proto: onnx.NodeProto, opset: int, inputs: Sequence[Value]
+) -> list[onnx.TypeProto]:
     """As much as onnx can infer about the outputs of a `standalone` node."""
     schema = find(proto.domain, proto.op_type, opset)
     assert schema is not None
@@ -117,3 +128,27 @@ def result_types(proto: onnx.NodeProto, opset: int, inputs: Sequence[Value]) -> 
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ModelError(located(f"the node is invalid: {error}")) from error
     return [found.get(name, onnx.TypeProto()) for name in proto.output]
+
+
+def element_of(type_: onnx.TypeProto) -> onnx.TypeProto:
+    """The type of what a sequence or an optional holds."""
+    return (
+        type_.sequence_type if type_.HasField("sequence_type") else type_.optional_type
+    ).elem_type
+
+
+def loosened(type_: onnx.TypeProto) -> onnx.TypeProto:
+    """The type with its rank but no lengths, which annotations often get wrong."""
+    result = onnx.TypeProto()
+    result.CopyFrom(type_)
+    inner = result
+    while inner.WhichOneof("value") in ("sequence_type", "optional_type"):
+        inner = element_of(inner)
+    for dim in inner.tensor_type.shape.dim:
+        dim.Clear()
+    return result
+
+
+def either(a: onnx.TypeProto, b: onnx.TypeProto) -> onnx.TypeProto:
+    """The type of a value that comes from one of two branches: the one that says more."""
+    return loosened(max(a, b, key=lambda type_: type_.ByteSize()))

@@ -43,3 +43,10 @@ def integers(x: Array | tuple[int, ...]) -> tuple[int, ...]:
 def scalar(x: Array) -> Array:
     """A tensor of one element, without its axes."""
     return ops.reshape(x, ())
+
+
+def known(data: Data) -> Value:
+    """A constant of numbers or strings."""
+    if data.dtype.hasobject:
+        return Opaque(data, onnx.helper.make_tensor_type_proto(onnx.TensorProto.STRING, data.shape))
+    return ops.constant(data)

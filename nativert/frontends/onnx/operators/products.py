@@ -1,0 +1,75 @@
+"""Matrix products and convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nativert import ops
+from nativert.frontends.onnx.registry import onnx_op
+from nativert.ir import sizes
+from nativert.ir.dtypes import FLOAT64, is_float, widened
+from nativert.ir.graph import Array
+from nativert.ir.sizes import Size
+from nativert.ir.tracing import describe, specialise
+
+
+@onnx_op("MatMul")
+def matmul(a: Array, b: Array) -> Array:
+    return ops.matmul(a, b)
+
+
+@onnx_op("Gemm")
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    message = f"it needs two matrices; got {describe(a.shape)} and {describe(b.shape)}"
+    ops.require(a.ndim == b.ndim == 2, message)
+    y = ops.matmul(
+        ops.transpose(a) if transA else a, ops.transpose(b) if transB else b, widened(a.dtype)
+    )
+    if not is_float(y.dtype) and not (alpha.is_integer() and beta.is_integer()):
+        y = ops.cast(y, FLOAT64)
+    y *= alpha
+    if c is not None and beta:
+        y += ops.broadcast_to(ops.cast(c, y.dtype) * beta, y.shape)
+    return ops.cast(y, a.dtype)
+
+
+@onnx_op("Einsum")
+def einsum(*operands: Array, equation: str) -> Array:
+    return ops.einsum(equation, *operands)
+
+
+@onnx_op("Conv")
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Array:
+    padding: list[tuple[Size, Size]] = list(zip(pads, pads[len(pads) // 2 :], strict=False))
+    if auto_pad.startswith("SAME"):
+        ones, padding = [1] * x.ndim, []
+        for n, k, s, d in zip(x.shape[2:], weight.shape[2:], strides or ones, dilations or ones):
+            total = sizes.maximum(
+                (sizes.ceil_divide(n, s) - 1) * s + (specialise(k) - 1) * d + 1 - n, 0
+            )
+            padding.append(
+                (total // 2, total - total // 2)[:: 1 if auto_pad == "SAME_UPPER" else -1]
+            )
+    return ops.convolve(
+        x, weight, bias, strides=strides, padding=padding, dilations=dilations, groups=group
+    )

@@ -1,0 +1,90 @@
+"""Finds, before anything is compiled, all the nodes of a model that could not run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from onnx import defs
+
+from nativert.frontends.onnx import hosting, registry, schemas
+from nativert.frontends.onnx.graphs import Graph, Node
+from nativert.frontends.onnx.interpreter import Context
+from nativert_executor.errors import ModelError, UnsupportedError
+
+OLDEST_OPSET = 7
+
+
+def check(graph: Graph, context: Context, *, host_ops: bool) -> None:
+    """Raises ModelError for an invalid graph, or one UnsupportedError for all that is missing."""
+    problems: dict[tuple[str, str], list[Node]] = {}
+    verdicts: dict[tuple[str, str, int], str | None] = {}
+    for node in _operators(graph, context, (), set()):
+        _check_arity(node)
+        key = node.domain, node.op_type, node.opset
+        if key not in verdicts:
+            verdicts[key] = _problem(node, host_ops)
+        if (problem := verdicts[key]) is not None:
+            name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+            problems.setdefault((name, problem), []).append(node)
+    if problems:
+        reasons = {
+            f"{name} ({len(nodes)}×, first {nodes[0].label})": problem
+            for (name, problem), nodes in sorted(problems.items())
+        }
+        raise refusal("the model has operators that nativert cannot run", reasons)
+
+
+def refusal(summary: str, reasons: Mapping[str, str]) -> UnsupportedError:
+    """One error that lists every cause."""
+    return UnsupportedError(
+        "\n  ".join([f"{summary}:", *(f"{k}: {v}" for k, v in reasons.items())])
+    )
+
+
+def _operators(
+    graph: Graph, context: Context, callers: tuple[Graph, ...], seen: set[Graph]
+) -> Iterator[Node]:
+    """The nodes that an output needs, with each local function replaced by its own."""
+    if graph in callers:
+        raise ModelError("one of the model's functions calls itself")
+    if graph in seen:
+        return
+    seen.add(graph)
+    if graph.captured:
+        raise ModelError(f"the graph uses {graph.captured[0]!r}, which no node or input provides")
+    for node in graph.walk():
+        if (function := context.function_for(node)) is None:
+            yield node
+        else:
+            yield from _operators(function.graph, context, (*callers, graph), seen)
+
+
+def _check_arity(node: Node) -> None:
+    if (schema := schemas.find(node.domain, node.op_type, node.opset)) is None:
+        return
+    single = defs.OpSchema.FormalParameterOption.Single
+    given = [*node.inputs, *[""] * len(schema.inputs)]
+    missing = [
+        f"input {formal.name!r}"
+        for formal, name in zip(schema.inputs, given, strict=False)
+        if not name and formal.option == single
+    ]
+    required = (name for name, attribute in schema.attributes.items() if attribute.required)
+    missing += [f"attribute {name!r}" for name in required if name not in node.attributes]
+    if missing:
+        raise ModelError(f"{node.label} is invalid: it lacks its {' and '.join(missing)}")
+
+
+def _problem(node: Node, host_ops: bool) -> str | None:
+    schema = schemas.find(node.domain, node.op_type, node.opset)
+    if not node.domain and node.opset > (newest := defs.onnx_opset_version()):
+        return f"opset {node.opset} is newer than {newest}, the last that onnx knows; upgrade onnx"
+    if schema is not None and not node.domain and node.opset < OLDEST_OPSET:
+        later = schemas.find("", node.op_type, OLDEST_OPSET)
+        if later is None or later.since_version != schema.since_version:
+            return f"opset {node.opset} is too old; update the model with onnx.version_converter"
+    if registry.find(node.domain, node.op_type, node.opset) or schemas.has_body(schema):
+        return None
+    if not hosting.has_reference(node):
+        return "there is no implementation of it"
+    return None if host_ops else "it runs only as a host step, which host_ops=False refuses"
