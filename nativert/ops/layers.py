@@ -7,7 +7,7 @@ import math
 from nativert.ir.dtypes import BOOL, widened
 from nativert.ir.graph import Array, Operand
 from nativert.ops import reductions
-from nativert.ops.pointwise import cast, equal, exp, log, rsqrt, where
+from nativert.ops.pointwise import cast, equal, exp, log1p, rsqrt, where
 from nativert.ops.products import matmul
 from nativert.ops.shapes import Axes, swap_axes
 
@@ -28,7 +28,11 @@ def softmax(x: Array, axes: Axes = -1, *, masked_rows_are_zero: bool = False) ->
 def log_softmax(x: Array, axes: Axes = -1) -> Array:
     wide = cast(x, widened(x.dtype))
     shifted = wide - reductions.max(wide, axes, keepdims=True)
-    return cast(shifted - log(reductions.sum(exp(shifted), axes, keepdims=True)), x.dtype)
+    # The peak's own 1 stays out of the sum, where it would round away a confident row's loss.
+    is_peak = equal(shifted, 0)
+    rest = reductions.sum(where(is_peak, 0, exp(shifted)), axes, keepdims=True)
+    ties = reductions.sum(cast(is_peak, wide.dtype), axes, keepdims=True) - 1
+    return cast(shifted - log1p(rest + ties), x.dtype)
 
 
 def rms_norm(x: Array, axes: Axes, epsilon: float) -> Array:

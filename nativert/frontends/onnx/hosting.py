@@ -170,7 +170,7 @@ class _Reference:
         return self.evaluator.run(None, feeds)  # type: ignore[no-any-return]
 
 
-def has_reference(node: Node) -> bool:
+def has_reference(domain: str, op_type: str, opset: int) -> bool:
     """Whether onnx has an implementation of this operator."""
     from onnx.reference import ops as standard
     from onnx.reference.ops import aionnx_preview_training, aionnxml
@@ -180,10 +180,10 @@ def has_reference(node: Node) -> bool:
         "ai.onnx.ml": aionnxml,
         "ai.onnx.preview.training": aionnx_preview_training,
     }
-    if node.domain not in packages or not schemas.find(node.domain, node.op_type, node.opset):
+    if domain not in packages or not schemas.find(domain, op_type, opset):
         return False
     try:
-        packages[node.domain].load_op(node.domain, node.op_type, node.opset)
+        packages[domain].load_op(domain, op_type, opset)
     except (NotImplementedError, RuntimeError):
         return False
     return True

@@ -72,7 +72,7 @@ class Scope:
                 reason = str(error).removeprefix(tracing.located(""))
         if (function := schemas.body(node, inputs, attributes, self.context.parser)) is not None:
             return self._call(function, node, inputs, attributes, tracing.current().origin)
-        if not hosting.has_reference(node):
+        if not hosting.has_reference(node.domain, node.op_type, node.opset):
             raise UnsupportedError(tracing.located(reason))
         return hosting.reference_step(node, inputs, attributes, reason)
 

@@ -25,7 +25,7 @@ _NOT_NAMES = ("", "?", "-1", "0", "*", "None")
 
 
 def read(source: str | os.PathLike[str] | bytes, *, host_ops: bool = True) -> Source:
-    """Checks a model, given by path or as bytes. Its weights are fetched when they are asked for."""
+    """Checks a model, given by path or as bytes. Weights are fetched when they are asked for."""
     storage = Storage(source)
     model = wire.parse(storage.model)
     weights: dict[str, Weight] = {}

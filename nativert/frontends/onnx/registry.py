@@ -22,6 +22,7 @@ class Operator:
     function: Callable[..., Any]
     since: int
     any_value: bool
+    native: bool
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -33,7 +34,7 @@ OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 
 
 def onnx_op(
-    *names: str, since: int = 1, domain: str = "", any_value: bool = False
+    *names: str, since: int = 1, domain: str = "", any_value: bool = False, native: bool = True
 ) -> Callable[[_Function], _Function]:
     """Registers a function that returns a node's output, or a tuple of its outputs.
 
@@ -43,13 +44,14 @@ def onnx_op(
     ``output_count``, ``op_type`` and ``opset``. Surplus results are dropped.
 
     Inputs are numeric arrays, unless ``any_value`` also admits sequences and opaque values.
+    An operator that always makes a host step says ``native=False``.
     """
 
     def register(function: _Function) -> _Function:
         for name in names:
             versions = OPERATORS.setdefault((domain, name), [])
             assert all(other.since != since for other in versions), f"{name} is registered twice"
-            versions.append(Operator(function, since, any_value))
+            versions.append(Operator(function, since, any_value, native))
             versions.sort(key=lambda operator: -operator.since)
         return function
 

@@ -73,7 +73,7 @@ def standalone(node: Node, attributes: Mapping[str, Any]) -> onnx.NodeProto:
         elif not attribute.ref_attr_name or isinstance(value, Graph):
             proto.attribute.append(attribute)
             continue
-        kind = None if isinstance(value, onnx.TensorProto) else attribute.type
+        kind = None if isinstance(value, onnx.TensorProto) else attribute.type or None
         proto.attribute.append(helper.make_attribute(attribute.name, value, attr_type=kind))
     return proto
 
@@ -126,7 +126,9 @@ def result_types(
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, imports)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ModelError(located(f"the node is invalid: {error}")) from error
+        if not any(isinstance(x, Opaque) for x in inputs):
+            raise ModelError(located(f"the node is invalid: {error}")) from error
+        found = {}  # it may only need lengths that an opaque value does not have yet
     return [found.get(name, onnx.TypeProto()) for name in proto.output]
 
 

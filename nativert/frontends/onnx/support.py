@@ -83,8 +83,9 @@ def _problem(node: Node, host_ops: bool) -> str | None:
         later = schemas.find("", node.op_type, OLDEST_OPSET)
         if later is None or later.since_version != schema.since_version:
             return f"opset {node.opset} is too old; update the model with onnx.version_converter"
-    if registry.find(node.domain, node.op_type, node.opset) or schemas.has_body(schema):
+    operator = registry.find(node.domain, node.op_type, node.opset)
+    if (operator is not None and operator.native) or schemas.has_body(schema):
         return None
-    if not hosting.has_reference(node):
+    if operator is None and not hosting.has_reference(node.domain, node.op_type, node.opset):
         return "there is no implementation of it"
     return None if host_ops else "it runs only as a host step, which host_ops=False refuses"

@@ -24,16 +24,16 @@ def gemm(
     b: Array,
     c: Array | None = None,
     *,
+    opset: int,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    message = f"it needs two matrices; got {describe(a.shape)} and {describe(b.shape)}"
-    ops.require(a.ndim == b.ndim == 2, message)
-    y = ops.matmul(
-        ops.transpose(a) if transA else a, ops.transpose(b) if transB else b, widened(a.dtype)
-    )
+    message = f"it cannot multiply {describe(a.shape)} by {describe(b.shape)}"
+    ops.require(b.ndim == 2 and (a.ndim == 2 or opset >= 29), message)
+    a = ops.swap_axes(a, -1, -2) if transA and a.ndim > 1 else a
+    y = ops.matmul(a, ops.transpose(b) if transB else b, widened(a.dtype))
     if not is_float(y.dtype) and not (alpha.is_integer() and beta.is_integer()):
         y = ops.cast(y, FLOAT64)
     y *= alpha
