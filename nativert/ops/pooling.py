@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nativert import ops
@@ -38,14 +38,18 @@ class Window:
         """The pooled axes, counted from the end."""
         return range(-len(self.shape), 0)
 
+    @property
+    def spans(self) -> list[int]:
+        """How much of each axis the window covers."""
+        return [(size - 1) * gap + 1 for size, gap in zip(self.shape, self.dilations, strict=True)]
+
     def slide(self, x: Array, fill: float) -> Array:
         """``[..., *lengths]`` as ``[..., *positions, *shape]``, with ``fill`` outside ``x``."""
         ops.require(len(self.shape) <= x.ndim, f"too few axes to pool in {describe(x.shape)}")
         widths = list(self.padding)
         for axis in self.axes if self.ceil_mode else ():
             low, high = widths[axis]
-            reach = (self.shape[axis] - 1) * self.dilations[axis]
-            widths[axis] = low, sizes.minimum(high + self.strides[axis] - 1, reach)
+            widths[axis] = low, sizes.minimum(high + self.strides[axis] - 1, self.spans[axis] - 1)
         return ops.windows(ops.pad(x, widths, fill), self.shape, self.strides, self.dilations)
 
 
@@ -95,8 +99,13 @@ def average_pool(x: Array, window: Window, *, count_padding: bool = False) -> Ar
 
 def lp_pool(x: Array, window: Window, p: float) -> Array:
     """The p-norm of each window."""
+    return norm(x, p, lambda powers: sum_pool(powers, window))
+
+
+def norm(x: Array, p: float, add_up: Callable[[Array], Array]) -> Array:
+    """The p-norm of each group of elements that ``add_up`` sums."""
     powers = ops.power(ops.absolute(ops.cast(x, widened(x.dtype))), p)
-    return ops.cast(ops.power(sum_pool(powers, window), 1 / p), x.dtype)
+    return ops.cast(ops.power(add_up(powers), 1 / p), x.dtype)
 
 
 def _bins(x: Array, axis: int, count: Size) -> tuple[Array, Array | None]:

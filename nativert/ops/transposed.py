@@ -15,6 +15,12 @@ from nativert.ir.tracing import describe, specialise
 from nativert.ops.pooling import Window
 
 
+def spread_lengths(x: Array, window: Window) -> list[Size]:
+    """The least lengths over which a window slides to the positions in the last axes of ``x``."""
+    axes = zip(window.axes, window.strides, window.spans, window.padding, strict=True)
+    return [(x.shape[i] - 1) * step + span - low - high for i, step, span, (low, high) in axes]
+
+
 def convolve_transposed(
     x: Array,
     weight: Array,
@@ -46,9 +52,8 @@ def convolve_transposed(
     kernel, gaps = _by_phase(ops.with_shape(weight, shape), window, groups)
     margins, crops = [], []
     for axis in window.axes:
-        length, step, (low, high) = x.shape[axis], steps[axis], window.padding[axis]
-        span = (taps[axis] - 1) * window.dilations[axis] + 1
-        kept = (length - 1) * step + span + extras[axis] - low - high
+        length, step, low = x.shape[axis], steps[axis], window.padding[axis][0]
+        kept = spread_lengths(x, window)[axis] + extras[axis]
         ops.require(kept >= 1, f"{message}: the padding leaves nothing")
         before = (kernel.shape[axis] - 1) * gaps[axis] - low // step
         margins.append((before, sizes.ceil_divide(low + kept, step) - length))

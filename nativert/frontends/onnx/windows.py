@@ -1,0 +1,53 @@
+"""The attributes with which ONNX says how a window slides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from nativert import ops
+from nativert.frontends.onnx.registry import Declined
+from nativert.ir import sizes
+from nativert.ir.graph import Array
+from nativert.ir.sizes import Size
+from nativert.ir.tracing import describe
+from nativert.ops.pooling import Window
+
+Ints: TypeAlias = tuple[int, ...]
+
+
+def paired(pads: Sequence[Size]) -> list[tuple[Size, Size]]:
+    """All the beginnings and then all the ends, as a pair for each axis."""
+    ops.require(len(pads) % 2 == 0, f"the pads {describe(pads)} do not come in pairs")
+    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+def window_of(
+    x: Array,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+    **unknown: object,
+) -> Window:
+    """The window that slides over all but the first two axes of ``x``."""
+    if unknown:
+        raise Declined(f"the attribute {min(unknown)!r} is not translated")
+    message = f"a kernel of {list(kernel_shape)} does not fit the shape {describe(x.shape)}"
+    ops.require(len(kernel_shape) == x.ndim - 2, message)
+    window = Window(kernel_shape, strides, (), dilations, bool(ceil_mode))
+    if auto_pad in ("NOTSET", ""):
+        return replace(window, padding=paired(pads))
+    if auto_pad == "VALID":
+        return window
+    ops.require(auto_pad in ("SAME_UPPER", "SAME_LOWER"), f"auto_pad cannot be {auto_pad!r}")
+    padding = []
+    for length, step, span in zip(x.shape[2:], window.strides, window.spans, strict=True):
+        total = sizes.maximum((sizes.ceil_divide(length, step) - 1) * step + span - length, 0)
+        low = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        padding.append((low, total - low))
+    return replace(window, padding=padding, ceil_mode=False)
