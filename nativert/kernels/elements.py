@@ -74,7 +74,7 @@ def convert(value: Value, source: DType, target: DType) -> Value:
         # As C compilers do, go through a signed type, so that -1.0 wraps instead of being lost.
         signed = value.to(I32 if result.bits < 32 or result == I32 else I64).to(result)
         return (value < 0).select(signed, value.to(result)) if target == np.uint64 else signed
-    if source == np.float64 and _is_half(target):
+    if _is_half(target) and source.itemsize > 2 and source != dtypes.FLOAT32:
         value = _rounded_to_odd(value)
     return rounded(value.to(result), target)
 
@@ -123,6 +123,10 @@ def _to_float16(value: Value) -> Value:
 
 def _rounded_to_odd(value: Value) -> Value:
     """A float32 whose last bit records inexactness, so that rounding again is still correct."""
+    if value.type.kind != "f" and value.type.bits == 64:
+        odd = (value | (value & 0x7FF) + 0x7FF) & -0x800
+        value = (value.to(F64).apply("fabs") < 2.0**53).select(value, odd)
+    value = value.to(F64)
     nearest = value.to(F32)
     back = nearest.to(F64)
     truncated = nearest.view(U32) - (back.apply("fabs") > value.apply("fabs")).to(U32)

@@ -43,6 +43,15 @@ def test_every_half_value_widens_exactly_and_ties_round_to_even(half, lanes):
         assert_same(converted(x, [half], lanes)[0], x.astype(half))
 
 
+@pytest.mark.parametrize("dtype", ["i4", "i8", "u8"])
+def test_an_integer_beside_a_tie_is_rounded_once(dtype):
+    shifts = range(1, np.iinfo(dtype).bits - 10)
+    steps, signs = (-1, 0, 1), (1,) if dtype == "u8" else (1, -1)
+    x = [sign * ((257 << shift) + step) for sign in signs for shift in shifts for step in steps]
+    expected = [sign * (n << shift) for sign in signs for shift in shifts for n in (256, 256, 258)]
+    assert converted(np.array(x, dtype), [BFLOAT16])[0].astype(float).tolist() == expected
+
+
 def test_a_negative_float_wraps_into_an_unsigned_integer():
     targets = [np.dtype(f"u{size}") for size in (1, 2, 4, 8)]
     results = converted(np.array([-1.5], np.float32), targets)
