@@ -50,7 +50,7 @@ class Binding:
             else:
                 self._hold(tensor.buffer, _plain(port, argument))
         if out is not None:
-            _check_out(program, arguments, self.frame.weights or (), out)
+            _check_out(program, arguments, self.frame, out)
         self._out = out or [None] * len(program.outputs)
         for index, output in enumerate(program.outputs):
             tensor = program.tensors[output.tensor]
@@ -182,16 +182,13 @@ def _plain(port: Input, argument: Any) -> NDArray[Any]:
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
-def _check_out(
-    program: Program, arguments: Sequence[Any], weights: Sequence[NDArray[Any]], out: Out
-) -> None:
+def _check_out(program: Program, arguments: Sequence[Any], frame: Frame, out: Out) -> None:
     if len(out) != len(program.outputs):
         raise InputError(
             f"out must have an array or None for each of {len(program.outputs)} outputs; "
             f"got {len(out)}"
         )
     taken = [(f"input {p.name!r}", a) for p, a in zip(program.inputs, arguments, strict=True)]
-    taken += [("the model's weights", weight) for weight in weights]
     for port, array in zip(program.outputs, out, strict=True):
         if array is None:
             continue
@@ -201,6 +198,8 @@ def _check_out(
             raise InputError(f"{name} must be a NumPy array of {dtype}; got {given}")
         if not array.flags.carray:
             raise InputError(f"{name} must be writable, aligned and C-contiguous")
+        if frame.overlaps_weights(array):
+            raise InputError(f"{name} overlaps the model's weights. Give it memory of its own.")
         for other, held in taken:
             if isinstance(held, np.ndarray) and np.may_share_memory(array, held):
                 raise InputError(f"{name} overlaps {other}. Give it memory of its own.")

@@ -48,11 +48,12 @@ class Frame:
             if buffer.kind == "counter":
                 self.table[index] = address_of(counter.array)
         self.weights: Weights | None = None
+        self._weight_spans = np.empty((2, 0), np.int64)
         self._placed: Plan | None = None
         self._used = (0, 0, time.monotonic())
 
-    def bind(self, layout: Plan, weights: Weights) -> bool:
-        """Fills in the planned buffers and the weights; says whether that took a new buffer."""
+    def bind(self, layout: Plan) -> bool:
+        """Fills in the planned buffers, and says whether that took a new buffer."""
         record = self.record
         record.stamp = record.cancelled = 0
         allocated = self.manager.bind(layout)
@@ -60,12 +61,22 @@ class Frame:
             base = address_of(self.manager.arena.memory)
             self.table[self._planned] = np.array(layout.offsets, np.int64) + base
             self._placed, record.mapping = layout, self.seat.record.mapping
-        if weights is not self.weights:
-            for index, buffer in enumerate(self._schedule.program.buffers):
-                if buffer.kind == "weight":
-                    self.table[index] = address_of(weights[buffer.index])
-            self.weights = weights
         return allocated
+
+    def bind_weights(self, weights: Weights) -> None:
+        if weights is self.weights:
+            return
+        for index, buffer in enumerate(self._schedule.program.buffers):
+            if buffer.kind == "weight":
+                self.table[index] = address_of(weights[buffer.index])
+        spans = [(address_of(weight), weight.nbytes) for weight in weights]
+        self._weight_spans = np.array(spans, np.int64).reshape(-1, 2).cumsum(axis=1).T
+        self.weights = weights
+
+    def overlaps_weights(self, array: NDArray[Any]) -> bool:
+        """Whether a contiguous array shares memory with a weight."""
+        (starts, ends), start = self._weight_spans, address_of(array)
+        return bool((np.maximum(starts, start) < np.minimum(ends, start + array.nbytes)).any())
 
     def resize(self, sizing: Sizing) -> None:
         self._symbols[:] = sizing.symbols

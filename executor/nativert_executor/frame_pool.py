@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from nativert_executor.errors import ExecutionError, MemoryLimitError
@@ -58,7 +59,7 @@ class FramePool(ForkSafe):
             on_expire=_weakly(self._expire),
             flush=_weakly(self.attend),
         )
-        self.launcher = Launcher(schedule, workspace)
+        self.launcher, self._sweep_later = Launcher(schedule, workspace), _weakly(self._sweep)
         window = settings.window
         self._idle_runs = (window and window.runs) or math.inf
         self._idle_seconds = (window and window.seconds) or math.inf
@@ -73,7 +74,6 @@ class FramePool(ForkSafe):
         self.launcher.record.frames[:] = [None] * NATIVE_SEATS
         self._frames: dict[int, Frame] = {}
         self._expired: set[int] = set()  # frames that have yet to give forgotten memory back
-        self._untidy = False
 
     # A run
 
@@ -92,13 +92,14 @@ class FramePool(ForkSafe):
         try:
             with self.workspace.lock:
                 self.check_open()
-                frame, weights = self._frames.get(seat.index), self.weights
+                frame = self._frames.get(seat.index)
                 if frame is None:
                     frame = Frame(self.schedule, seat, self.lanes, self.counter, self.name)
                     self._frames[seat.index] = frame
                     self.launcher.seat(seat.index, frame)
                 frame.record.runs += 1
-            allocated = frame.bind(layout, weights)
+                frame.bind_weights(self.weights)
+            allocated = frame.bind(layout)
             frame.resize(sizing)
         except BaseException:
             self.workspace.leave(seat)
@@ -129,7 +130,7 @@ class FramePool(ForkSafe):
                         self.launcher.prepare(launch)
             finally:
                 self.workspace.leave(frame.seat)
-            if self._untidy or not self._runs % max(self._credit, 1):
+            if not self._runs % max(self._credit, 1):
                 self._sweep()
 
     def check_open(self) -> None:
@@ -157,7 +158,11 @@ class FramePool(ForkSafe):
         sizing.runs += 1
         if not self.schedule.late:
             self.live.record(sizes)
-        layout = plan or self.live.layout(sizes)
+        if plan is not None:
+            return plan
+        # The planner may answer this very report at once. The run's state must not hang on that.
+        layout = self.live.layout(sizes)
+        layout = replace(layout, version=0) if layout.version else layout
         # A plan covers all recent requests, so it can pass a limit that each of them keeps to.
         return layout if layout.total <= room else self._check_tightest(sizing) or layout
 
@@ -223,7 +228,6 @@ class FramePool(ForkSafe):
 
     def _sweep(self) -> None:
         """Drops idle frames, and memory or weights that no run will use. Busy frames wait."""
-        self._untidy = False
         plan, runs = self._plan, self._runs + self.launcher.record.runs
         for index, frame in list(self._frames.items()):
             manager, is_expired = frame.manager, index in self._expired
@@ -234,8 +238,7 @@ class FramePool(ForkSafe):
             is_large = manager.held > size and (is_expired or manager.layout is plan)
             is_stale = frame.weights is not None and frame.weights is not self.weights
             if is_spent or is_large or is_stale:
-                if not frame.seat.claim():
-                    self._untidy, self.launcher.record.credit = True, 0
+                if not self.workspace.borrow(frame.seat, self._sweep_later):
                     continue
                 try:
                     frame.record.stamp, frame.weights = 0, None
@@ -245,7 +248,7 @@ class FramePool(ForkSafe):
                     if is_spent or is_large:
                         self._allocations += manager.shrink(size)
                 finally:
-                    self.workspace.leave(frame.seat)
+                    frame.seat.record.busy = 0
             self._expired.discard(index)
 
     def statistics(self) -> Statistics:

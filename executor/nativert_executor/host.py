@@ -90,9 +90,10 @@ def store(step: Host, binding: Binding, found: list[Any]) -> None:
 
 def uses_trio(function: Callable[..., Any]) -> bool:
     """Whether a coroutine function, or a function that it refers to, refers to trio."""
-    pending, seen = [function], set()
+    pending: list[Any] = [function]
+    seen: set[int] = set()
     while pending:
-        item: Any = pending.pop()
+        item = pending.pop()
         if id(item) in seen:
             continue
         seen.add(id(item))

@@ -20,7 +20,7 @@ Abort: TypeAlias = Callable[[], bool]
 
 
 class Waiter(ABC):
-    """Lets the task that made it sleep until any thread wakes it, once."""
+    """Lets the task that made it sleep until any thread wakes it. It serves for one sleep."""
 
     @abstractmethod
     def wake(self) -> None:

@@ -17,7 +17,7 @@ from nativert_executor import host
 from nativert_executor.binding import Binding, Out
 from nativert_executor.cancellation import Cancellation, RunCancelledError
 from nativert_executor.frame_pool import FramePool
-from nativert_executor.loops import NO_LOOP, Group, Loop, Waiter, to_thread
+from nativert_executor.loops import NO_LOOP, Group, Loop, Task, Waiter, to_thread
 from nativert_executor.native.records import Cursor, Status
 from nativert_executor.native.runtime import runtime
 from nativert_executor.program import Fork, Host, Jump, Measure, Step, Wait
@@ -43,6 +43,13 @@ class _Branch:
     ended: Waiter
     error: BaseException | None = None
 
+    def raise_error(self) -> None:
+        try:
+            if self.error is not None:
+                raise self.error
+        finally:
+            self.error = None  # or its traceback would hold the run's arrays in a cycle
+
 
 class Run:
     """Holds a frame from its start until the last thread has left it."""
@@ -67,6 +74,8 @@ class Run:
         self._lock = threading.RLock()
         self._holders, self._has_frame, self._is_stopped = 1, False, False
         self._has_succeeded = self._has_overflowed = False
+        self._failures: list[Exception] = []  # those that stopped the other branches
+        self._sleepers: set[Waiter] = set()
 
     async def execute(
         self, sizing: Sizing, arguments: Sequence[Any], out: Out | None
@@ -81,10 +90,17 @@ class Run:
                 outputs = watcher.end(outputs)
             self._has_succeeded = True
             return outputs
+        except RunCancelledError:
+            if not self._failures:
+                raise
         finally:
             if self._cancellation:
                 self._cancellation.forget(self._stop)
             self._let_go()
+        try:
+            raise self._failures[0]
+        finally:
+            self._failures.clear()
 
     # The frame
 
@@ -106,6 +122,8 @@ class Run:
             self._is_stopped = True
             if self._has_frame:
                 self._binding.frame.record.cancelled = 1
+        for sleeper in list(self._sleepers):
+            sleeper.wake()
         self._pool.workspace.notify()
 
     def _abort(self) -> bool:
@@ -160,19 +178,18 @@ class Run:
         if not any(begin <= fork < end and fork in self._handoffs for fork in self._schedule.waits):
             await self._follow(place, end, None)
             return
-        errors: list[Exception] = []
         async with self._venue.loop.group() as group:
             try:
                 await self._follow(place, end, group)
+                return
             except BaseException as error:
-                if cursor == 0 or not isinstance(error, Exception):
-                    self._stop()
-                group.cancel()
+                # An error is kept for `execute` to raise, where no ExceptionGroup wraps it.
+                if isinstance(error, Exception) and not self._is_stopped:
+                    self._failures.append(error)
+                self._stop()
                 if not isinstance(error, Exception):
                     raise
-                errors.append(error)  # raised outside, where no ExceptionGroup wraps it
-        if errors:
-            raise errors.pop()
+        self._check()
 
     async def _follow(self, cursor: Cursor, end: int, group: Group | None) -> None:
         branches: dict[int, _Branch] = {}
@@ -189,21 +206,21 @@ class Run:
             elif isinstance(step, Fork):
                 assert group is not None
                 branches[at], following = _Branch(self._venue.loop.waiter()), step.end
-                group.start(partial(self._forked, branches[at], at, step))
+                body = partial(self._branch, self._schedule.cursors[at], at + 1, step.end)
+                group.start(partial(self._forked, branches[at], body))
             elif isinstance(step, Wait):
                 branch = branches.pop(step.fork)
                 await branch.ended.wait(lambda: True)
-                if branch.error is not None:
-                    raise branch.error
+                branch.raise_error()
             self._passed(cursor, step, following)
 
-    async def _forked(self, branch: _Branch, at: int, step: Fork) -> None:
+    async def _forked(self, branch: _Branch, body: Task) -> None:
         try:
-            await self._branch(self._schedule.cursors[at], at + 1, step.end)
+            await body()
         except BaseException as error:
             branch.error = error
             if not isinstance(error, Exception) and self._venue.loop is not NO_LOOP:
-                branch.error = RunCancelledError(f"the branch {step.name!r} was cancelled")
+                branch.error = RunCancelledError("a branch of the run was cancelled")
                 raise
         finally:
             branch.ended.wake()
@@ -262,12 +279,33 @@ class Run:
                 returned = step.function(*reads, **keywords)
             self._store(at, step, returned)
 
-        if at not in self._schedule.awaited:
+        async def call_async() -> None:
+            with host.blamed(step):
+                returned = await step.function(*reads, **keywords)
+            self._store(at, step, returned)
+
+        if at in self._schedule.awaited:
+            await self._until_stopped(call_async)
+        else:
             await self._aside(call, self._venue.limiter)
-            return
-        with host.blamed(step):
-            returned = await step.function(*reads, **keywords)
-        self._store(at, step, returned)
+        # The thread may hold `call` a moment longer, and debug mode would take that for a leak.
+        reads.clear()
+        keywords.clear()
+
+    async def _until_stopped(self, function: Task) -> None:
+        """Awaits ``function`` as a task, so that stopping the run can cancel it."""
+        branch = _Branch(self._venue.loop.waiter())
+        self._sleepers.add(branch.ended)
+        try:
+            self._check()
+            async with self._venue.loop.group() as group:
+                group.start(partial(self._forked, branch, function))
+                await branch.ended.wait(lambda: True)
+                group.cancel()
+        finally:
+            self._sleepers.discard(branch.ended)
+        self._check()
+        branch.raise_error()
 
     def _store(self, at: int, step: Host, returned: object) -> None:
         if step.writes_out:

@@ -194,7 +194,7 @@ class Sizer:
             return str(formula)
         operator, *operands = formula
         if operator == "symbol":
-            return self._program.symbols[operands[0]]  # type: ignore[no-any-return]
+            return self._program.symbols[operands[0]]
         if operator in ("min", "max"):
             return f"{operator}({', '.join(map(self._spell, operands))})"
         return f"({f' {operator} '.join(map(self._spell, operands))})"

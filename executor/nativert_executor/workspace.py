@@ -83,7 +83,9 @@ class Workspace(ForkSafe):
         self.lock = threading.RLock()
         """Also guards the frame pools on this workspace."""
         self._freed = threading.Condition(self.lock)
-        self.record.waiting, self.record.seats[:] = 0, [None] * NATIVE_SEATS
+        self.record.waiting = self.record.chores = 0
+        self.record.seats[:] = [None] * NATIVE_SEATS
+        self._chores: set[Callable[[], None]] = set()
         self.seats: list[Seat] = []
 
     @property
@@ -115,9 +117,22 @@ class Workspace(ForkSafe):
             seat.record.busy = 0
             self.notify()
 
+    def borrow(self, seat: Seat, chore: Callable[[], None]) -> bool:
+        """Claims a seat, with the lock held. If it is busy, ``chore`` is called after a run."""
+        self.record.chores = 1  # first, since the entry may free the seat at any moment
+        is_claimed = seat.claim()
+        if not is_claimed:
+            self._chores.add(chore)
+        self.record.chores = len(self._chores)
+        return is_claimed
+
     def notify(self) -> None:
-        """Makes the callers that wait for a seat look again."""
+        """Makes all that waits for a seat look again."""
         with self.lock:
+            if self._chores:
+                chores, self._chores, self.record.chores = self._chores, set(), 0
+                for chore in chores:
+                    chore()
             if self.record.waiting:
                 self._freed.notify_all()
 

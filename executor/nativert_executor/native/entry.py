@@ -39,7 +39,8 @@ class _Array(Structure):
 
 
 def definitions() -> list[Definition]:
-    return [_find_launch(), _find_seat(), _bind(), _run(), _launch(), _present(), _entry()]
+    parts = (_find_launch, _find_seat, _bind, _run, _attend, _launch, _present, _entry)
+    return [write() for write in parts]
 
 
 def _items(sequence: Value) -> Pointer:
@@ -159,6 +160,18 @@ def _run() -> Definition:
     return f.finish("run_frame")
 
 
+def _attend() -> Definition:
+    """Calls into Python, with any exception that is set put aside; 0 if one is set afterwards."""
+    f = Function(I64, ADDRESS, ADDRESS)
+    pool, raised = Fields(Pool, f.parameters[0]), f.array(ADDRESS, 3)
+    pool.run("PyErr_Fetch", *((raised + index).address for index in range(3)))
+    result = pool.call("PyObject_CallNoArgs", ADDRESS, f.parameters[1])
+    pool.run("Py_DecRef", result)
+    return_if(f, raised.load().equals(0), result.differs(0).to(I64))
+    pool.run("PyErr_Restore", *map(raised.load, range(3)))
+    return f.finish("attend")
+
+
 def _launch() -> Definition:
     """Runs into a tuple. Gives 1, or 0 if nothing was prepared, or -1 if an exception is set."""
     f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
@@ -180,24 +193,23 @@ def _launch() -> Definition:
     with f.when(bound.differs(0)):
         briefest = convention["briefest"]
         status.value = f.call("run_frame", I64, launcher.address, frame.address, briefest)
+    root = frame.follow("cursors", Cursor)
+    fault = root["fault_step"] << 32 | root["fault"] & 0xFFFFFFFF
     frame["runs"] += 1
     launcher["runs"] += 1
     launcher["credit"] -= 1
     launcher["ran_last"], seat["busy"] = 1, 0
 
+    # From here on the frame may be another thread's, or gone.
+    with f.when((launcher["credit"] <= 0) | (seats["waiting"] | seats["chores"]).differs(0)):
+        return_if(f, f.call("attend", I64, pool.address, convention["attend"]).equals(0), -1)
     return_if(f, status.value.equals(Status.PAUSED), -1)
     with f.when(status.value.differs(Status.DONE)):
-        root = frame.follow("cursors", Cursor)
-        fault = root["fault_step"] << 32 | root["fault"] & 0xFFFFFFFF
         number = pool.call("PyLong_FromLongLong", ADDRESS, fault)
         return_if(f, number.equals(0), -1)
         pool.run("PyObject_CallOneArg", convention["fail"], number)  # which always raises
         pool.run("Py_DecRef", number)
         f.give(-1)
-    with f.when((launcher["credit"] <= 0) | seats["waiting"].differs(0)):
-        attended = pool.call("PyObject_CallNoArgs", ADDRESS, convention["attend"])
-        return_if(f, attended.equals(0), -1)
-        pool.run("Py_DecRef", attended)
     f.give(1)
     return f.finish("launch")
 

@@ -20,8 +20,8 @@ class Fields:
         """Where a field lies, or the first element of an array."""
         declared = self._types[name]
         is_address = c_void_p in (declared, getattr(declared, "_type_", None))
-        place = self.address.points_to(I8) + getattr(self.record, name).offset
-        return place.cast(ADDRESS if is_address else I64)
+        offset: int = getattr(self.record, name).offset
+        return (self.address.points_to(I8) + offset).cast(ADDRESS if is_address else I64)
 
     def __getitem__(self, name: str) -> Value:
         return self.at(name).load()

@@ -115,6 +115,7 @@ PYTHON_FUNCTIONS = (
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyObject_CallNoArgs"),
     *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyDict_New", "PyDict_Size", "PyDict_GetItem"),
     *("PyDict_SetItem", "PyObject_CallOneArg", "PyLong_FromLongLong"),
+    *("PyErr_Fetch", "PyErr_Restore"),
 )
 NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 _IMPORTS = " ".join(f"*{name}" for name in (*C_FUNCTIONS, *PYTHON_FUNCTIONS, *NUMPY_FUNCTIONS))
@@ -145,9 +146,9 @@ class SeatRecord(Structure):
 
 
 class Seats(Structure):
-    """A workspace's seats, and how many callers are waiting for one."""
+    """A workspace's seats, and how many callers, and chores, are waiting for one."""
 
-    _fields_ = (*_fields("waiting"), ("seats", c_void_p * NATIVE_SEATS))
+    _fields_ = (*_fields("waiting chores"), ("seats", c_void_p * NATIVE_SEATS))
 
 
 class Port(Structure):
