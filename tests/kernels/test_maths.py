@@ -71,6 +71,7 @@ def test_masked_scores_vanish_and_sigmoids_level_off_at_exactly_one(dtype):
     assert np.abs(evaluated(["tanh", "erf"], np.linspace(-25, 25, 100_000, dtype=dtype))).max() == 1
 
 
+@pytest.mark.usefixtures("cpu")
 @pytest.mark.parametrize("lanes", [2, 16, 64])
 def test_every_width_gives_the_same_bits(dtype, lanes):
     x, names = samples(dtype, 500), [*ULPS, "tan"]

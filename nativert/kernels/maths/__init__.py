@@ -1,5 +1,6 @@
 """Elementary functions of float32 and float64 values, to within a few units in the last place.
 
+Float32 tanh and erf, which are built for speed, are within 7; the rest are within about 2.
 A lane's result depends on that lane alone, so scalars and vectors of any width give the same bits.
 """
 

@@ -17,7 +17,7 @@ from nativert.kernels.maths.floats import (
     reduced,
 )
 from nativert_executor.native.target import current_target
-from nativert_executor.native.values import F32, I16, I32, Value
+from nativert_executor.native.values import BOOL, F32, I16, I32, Value
 
 _LANES = 16  # of float32 in an AVX-512 register
 _TABLE = [2 ** (step / 32) for step in range(32)]
@@ -95,9 +95,10 @@ def _exp_from_table(x: Value) -> Value:
     rest = reduced(x, power, pieces(LN2, 24))
     low, high = function.vector(F32, _TABLE[:_LANES]), function.vector(F32, _TABLE[_LANES:])
     entry = function.call("llvm.x86.avx512.vpermi2var.ps.512", x.type, low, count, high, pure=True)
-    fraction = entry * polynomial(rest, coefficients.EXP_NEAR_ZERO)
+    fraction = (entry * rest).multiply_add(polynomial(rest, coefficients.EXP_NEAR_ZERO), entry)
     # Masked lanes are not computed, so they cannot underflow slowly.
-    mask = (~(x < _LEAST_POWER * math.log(2))).view(I16)
+    least = x.like(_LEAST_POWER * math.log(2))
+    mask = function.pure(BOOL * _LANES, f"fcmp uge {x}, {least.text}", x).view(I16)  # or NaN
     operands = fraction, power, x.like(0), mask, function.constant(I32, 4)  # 4: the usual rounding
     return function.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, *operands, pure=True)
 
