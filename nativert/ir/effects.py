@@ -31,8 +31,9 @@ _SEVERAL = np.dtype("V")  # the dtype of a node that has results
 
 def check(condition: Array, message: str) -> None:
     """Fails the run with ExecutionError unless a bool scalar is true."""
-    if number(condition) is not True:
-        add_node("check", [condition], (), BOOL, message=message)
+    shared, key = current().shared, ("check", condition)
+    if number(condition) is not True and not any(key in table for table in shared):
+        shared[-1][key] = add_node("check", [condition], (), BOOL, message=message)
 
 
 def require(condition: Size, message: str) -> None:

@@ -109,7 +109,7 @@ class Storage:
             path, model = self._path.parent / location, Path(os.path.realpath(self._path))
             # In a Hugging Face cache, model and data are both links into one other folder.
             folders = os.path.realpath(self._path.parent), model.parent
-            if any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+            if any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
                 if not path.is_file():
                     raise ModelError(
                         f"{self._path} keeps weights in {location!r}, but there is no file "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from enum import Enum
 
 from onnx import defs
 
@@ -12,6 +13,24 @@ from nativert.frontends.onnx.interpreter import Context
 from nativert_executor.errors import ModelError, UnsupportedError
 
 OLDEST_OPSET = 7
+
+
+class Route(Enum):
+    """How an operator is run."""
+
+    NATIVE = "Native"
+    EXPANDED = "Native, from onnx's function body"
+    HOST = "Host step"
+    MISSING = "Missing"
+
+
+def route(domain: str, op_type: str, opset: int) -> Route:
+    """The first way that is tried for an operator."""
+    if (operator := registry.find(domain, op_type, opset)) is not None:
+        return Route.NATIVE if operator.native else Route.HOST
+    if schemas.has_body(schemas.find(domain, op_type, opset)):
+        return Route.EXPANDED
+    return Route.HOST if hosting.has_reference(domain, op_type, opset) else Route.MISSING
 
 
 def check(graph: Graph, context: Context, *, host_ops: bool) -> None:
@@ -83,9 +102,9 @@ def _problem(node: Node, host_ops: bool) -> str | None:
         later = schemas.find("", node.op_type, OLDEST_OPSET)
         if later is None or later.since_version != schema.since_version:
             return f"opset {node.opset} is too old; update the model with onnx.version_converter"
-    operator = registry.find(node.domain, node.op_type, node.opset)
-    if (operator is not None and operator.native) or schemas.has_body(schema):
-        return None
-    if operator is None and not hosting.has_reference(node.domain, node.op_type, node.opset):
-        return "there is no implementation of it"
-    return None if host_ops else "it runs only as a host step, which host_ops=False refuses"
+    match route(node.domain, node.op_type, node.opset):
+        case Route.MISSING:
+            return "there is no implementation of it"
+        case Route.HOST if not host_ops:
+            return "it runs only as a host step, which host_ops=False refuses"
+    return None

@@ -1,6 +1,6 @@
 """Runs ONNX models on nativert, and compares it with onnx's cases and with onnxruntime.
 
-python -m tests.frontends.onnx.harness [--native-only] [--oracle] [REGEX]
+python -m tests.frontends.onnx.harness [--native-only] [REGEX]
 """
 
 import argparse
@@ -105,6 +105,23 @@ def run_onnxruntime(model, feeds, outputs=None):
     if isinstance(model, onnx.ModelProto):
         model = model.SerializeToString()
     return onnxruntime.InferenceSession(model, options).run(outputs, feeds)
+
+
+def parsed(text, opset=18, domains=""):
+    """A model from a graph, and any functions after it, in ONNX's text syntax."""
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{domains}]> {text}')
+
+
+def assert_like_onnxruntime(model, *all_feeds, host_ops=False):
+    """Checks each set of feeds."""
+    for feeds in all_feeds:
+        expected = run_onnxruntime(model, feeds)
+        assert_same(run(model, feeds, host_ops=host_ops), expected, rtol=1e-5, atol=1e-5)
+
+
+def normal(*shape):
+    """Seeded float32 values."""
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def main():

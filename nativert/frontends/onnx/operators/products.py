@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 from nativert import ops
 from nativert.frontends.onnx.registry import onnx_op
-from nativert.ir import sizes
+from nativert.frontends.onnx.windows import window_of
 from nativert.ir.dtypes import FLOAT64, is_float, widened
 from nativert.ir.graph import Array
-from nativert.ir.sizes import Size
 from nativert.ir.tracing import describe, specialise
 
 
@@ -49,27 +48,15 @@ def einsum(*operands: Array, equation: str) -> Array:
 
 @onnx_op("Conv")
 def conv(
-    x: Array,
-    weight: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    x: Array, weight: Array, bias: Array | None = None, *, group: int = 1, **sliding: Any
 ) -> Array:
-    padding: list[tuple[Size, Size]] = list(zip(pads, pads[len(pads) // 2 :], strict=False))
-    if auto_pad.startswith("SAME"):
-        ones, padding = [1] * x.ndim, []
-        for n, k, s, d in zip(x.shape[2:], weight.shape[2:], strides or ones, dilations or ones):
-            total = sizes.maximum(
-                (sizes.ceil_divide(n, s) - 1) * s + (specialise(k) - 1) * d + 1 - n, 0
-            )
-            padding.append(
-                (total // 2, total - total // 2)[:: 1 if auto_pad == "SAME_UPPER" else -1]
-            )
+    window = window_of(x, **sliding | {"kernel_shape": tuple(map(specialise, weight.shape[2:]))})
     return ops.convolve(
-        x, weight, bias, strides=strides, padding=padding, dilations=dilations, groups=group
+        x,
+        weight,
+        bias,
+        strides=window.strides,
+        padding=window.padding,
+        dilations=window.dilations,
+        groups=group,
     )

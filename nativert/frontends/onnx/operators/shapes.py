@@ -12,13 +12,13 @@ from nativert.frontends.onnx.registry import onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
 from nativert.frontends.onnx.values import Value, integers, known, scalar
 from nativert.ir import sizes
-from nativert.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float, widened
+from nativert.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float, widened
 from nativert.ir.graph import Array, number
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import can_guard, describe, guard, located
 from nativert_executor.errors import ModelError
 
-_CONSTANT_TYPES = {"int": INT64, "float": FLOAT32, "string": np.dtype(object)}
+_CONSTANT_TYPES: dict[str, DType] = {"int": INT64, "float": FLOAT32, "string": np.dtype(object)}
 
 
 @onnx_op("Constant")
