@@ -25,9 +25,9 @@ Each operator takes one of these routes:
 | Host step | run in Python, mostly on `onnx.reference`; `host_ops=False` refuses it |
 | Missing | `load` raises `UnsupportedError`, which lists all such operators of the model |
 
-A native operator still takes a host step on strings, when it must round to a type of 8 bits or
-fewer that kernels do not have, and on a sequence or an optional that is an input, an output or the
-state of a long loop. `statistics().host_steps` counts them.
+A native operator still takes a host step on strings, on complex numbers, when it rounds to
+float8e8m0, and on a sequence or an optional that is an input, an output or the state of a long
+loop. `statistics().host_steps` counts them.
 
 An `If` on sizes, or on integer or bool inputs of one element, is decided when the model is
 compiled; a call with another value of such an input compiles again. So does one that changes an

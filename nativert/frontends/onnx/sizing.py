@@ -41,6 +41,20 @@ def natural(item: Size | Array) -> Size:
     return ops.as_sizes(item)[0] if isinstance(item, Array) else item
 
 
+def quotient(a: Array, b: Array) -> Array | None:
+    """``a // b`` as a constant, if both are sizes for which every way of rounding is down."""
+    top, bottom = literal(a), literal(b)
+    if top is None or bottom is None or not (top.dtype.hasobject or bottom.dtype.hasobject):
+        return None
+    conditions = [*(n >= 0 for n in ops.as_sizes(a)), *(n > 0 for n in ops.as_sizes(b))]
+    if not (can_guard(*conditions) and all(map(guard, conditions))):
+        return None
+    ops.broadcast_shapes(a.shape, b.shape)
+    return ops.constant(
+        _each(sizes.floor_divide, top.astype(object), bottom.astype(object)), a.dtype
+    )
+
+
 @dataclass(frozen=True)
 class _Ratio:
     top: Size

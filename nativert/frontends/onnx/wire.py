@@ -130,7 +130,7 @@ class _Scanner:
             if field is not None and has_one_run and number in _DATA_FIELDS:
                 place = {"location": EMBEDDED, "offset": content, "length": stop - content}
                 entries = [{"key": key, "value": str(value)} for key, value in place.items()]
-                reference = TensorProto(external_data=entries)  # type: ignore[arg-type]
+                reference = TensorProto(external_data=entries)
                 parts.append(reference.SerializeToString())
             elif field is not None and field.message_type is not None:
                 inner = self.slim(field.message_type, content, stop, depth + 1)

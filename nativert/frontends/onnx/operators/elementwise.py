@@ -11,9 +11,8 @@ from nativert.frontends.onnx.registry import Declined, onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
 from nativert.frontends.onnx.values import scalar
 from nativert.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_integer, is_native, widened
-from nativert.ir.graph import Array, literal, number
-from nativert.ir.sizes import Polynomial
-from nativert.ir.tracing import can_guard, guard
+from nativert.ir.graph import Array, number
+from nativert.ops import small_types
 
 _UNARY = {
     "Abs": "absolute",
@@ -71,25 +70,19 @@ def invert(x: Array) -> Array:
     return ~x
 
 
-def _are_natural_sizes(a: Array, b: Array) -> bool:
-    """Whether these are sizes for which rounding down and rounding towards zero agree."""
-    top, bottom = literal(a), literal(b)
-    if top is None or bottom is None or not is_integer(a.dtype):
-        return False
-    items = [n if isinstance(n, Polynomial) else int(n) for n in (*top.flat, *bottom.flat)]
-    return can_guard(*items) and all(guard(n >= 0) for n in items)
-
-
 @onnx_op("Div")
 def div(a: Array, b: Array) -> Array:
     if not is_integer(a.dtype):
         return a / b
-    return a // b if _are_natural_sizes(a, b) else ops.apply("trunc_divide", a, b)
+    quotient = sizing.quotient(a, b)
+    return ops.apply("trunc_divide", a, b) if quotient is None else quotient
 
 
 @onnx_op("Mod")
 def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
-    return ops.apply("fmod", a, b) if fmod and not _are_natural_sizes(a, b) else a % b
+    if (quotient := sizing.quotient(a, b)) is not None:
+        return a - quotient * b
+    return ops.apply("fmod", a, b) if fmod else a % b
 
 
 @onnx_op("Pow")
@@ -121,14 +114,12 @@ def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
 
 @onnx_op("IsNaN")
 def is_nan(x: Array) -> Array:
-    if not is_native(x.dtype):
-        raise Declined(f"kernels cannot compute with {x.dtype}")
-    return ops.is_nan(x)
+    return ops.is_nan(_native(x))
 
 
 @onnx_op("IsInf")
 def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
-    below, above = ops.equal(x, -math.inf), ops.equal(x, math.inf)
+    below, above = (ops.equal(_native(x), end) for end in (-math.inf, math.inf))
     return (below & bool(detect_negative)) | (above & bool(detect_positive))
 
 
@@ -147,22 +138,37 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array
     return ops.clip(x, *(None if bound is None else scalar(bound) for bound in (low, high)))
 
 
-def _converted(x: Array, dtype: DType) -> Array:
-    if x.dtype != dtype and not is_native(dtype):
-        raise Declined(f"kernels cannot convert to {dtype}")
-    is_size = is_float(x.dtype) and is_integer(dtype) and not x.is_static
-    lengths = sizing.truncated(x) if is_size else None
-    return ops.cast(x if lengths is None else lengths, dtype)
+def _native(x: Array) -> Array:
+    return small_types.widen(x) if x.dtype.itemsize == 1 and not is_native(x.dtype) else x
+
+
+def _converted(x: Array, dtype: DType, saturate: int) -> Array:
+    if x.dtype == dtype:
+        return x
+    x = _native(x)
+    if is_native(dtype):
+        is_size = is_float(x.dtype) and is_integer(dtype) and not x.is_static
+        lengths = sizing.truncated(x) if is_size else None
+        return ops.cast(x if lengths is None else lengths, dtype)
+    if small_types.is_whole(dtype):
+        if is_float(x.dtype):  # integers wrap, but for floats out of range onnx's reference gives 0
+            low, high = small_types.limits(dtype)
+            x = ops.where((x > low - 1) & (x < high + 1), x, 0)
+        return small_types.narrow_integers(x, dtype)
+    # A double would be rounded twice, and e8m0 has rounding modes of its own.
+    if dtype.itemsize != 1 or x.dtype == FLOAT64 or "e8m0" in dtype.name:
+        raise Declined(f"kernels cannot convert {x.dtype} to {dtype}")
+    return small_types.narrow_floats(x, dtype, saturate=bool(saturate))
 
 
 @onnx_op("Cast")
 def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _converted(x, dtype_of(to))
+    return _converted(x, dtype_of(to), saturate)
 
 
 @onnx_op("CastLike")
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return _converted(x, like.dtype)
+    return _converted(x, like.dtype, saturate)
 
 
 @onnx_op("BitCast")

@@ -50,7 +50,8 @@ def einsum(*operands: Array, equation: str) -> Array:
 def conv(
     x: Array, weight: Array, bias: Array | None = None, *, group: int = 1, **sliding: Any
 ) -> Array:
-    window = window_of(x, **sliding | {"kernel_shape": tuple(map(specialise, weight.shape[2:]))})
+    sliding["kernel_shape"] = tuple(map(specialise, weight.shape[2:]))
+    window = window_of(x, **sliding)
     return ops.convolve(
         x,
         weight,
