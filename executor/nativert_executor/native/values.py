@@ -16,7 +16,10 @@ Operand: TypeAlias = "Value | int | float"
 
 @dataclass(frozen=True)
 class Type:
-    """A scalar or a vector. Kinds are NumPy's ``b``, ``i``, ``u`` and ``f``, and ``p``: address."""
+    """A scalar or a vector. Kinds are NumPy's ``b``, ``i``, ``u`` and ``f``.
+
+    Besides those, ``p`` is an address and ``g`` a bfloat16, which can only be passed on.
+    """
 
     kind: str
     bits: int
@@ -34,7 +37,7 @@ class Type:
             return f"<{self.lanes} x {self * 1}>"
         if self.kind == "f":
             return {16: "half", 32: "float", 64: "double"}[self.bits]
-        return "ptr" if self.kind == "p" else f"i{self.bits}"
+        return {"p": "ptr", "g": "bfloat"}.get(self.kind, f"i{self.bits}")
 
     @property
     def suffix(self) -> str:

@@ -1,0 +1,147 @@
+"""The loops of pointwise, reducing, scanning and scattering stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from nativert.ir import sizes
+from nativert.ir.loops import Counter, Reduction, Scan, Scatter, Stage, stride_along, walk
+from nativert.kernels import arithmetic, elements
+from nativert.kernels.evaluation import Evaluator, both, fitted_width, natural_width, start_of
+from nativert.kernels.kernel import Kernel, Lanes, Point, Range
+from nativert.passes.costs import weight
+from nativert.passes.vectorising import SHORT
+from nativert_executor.native.values import Value
+
+
+@contextmanager
+def outer_loops(
+    kernel: Kernel, stage: Stage, cut: int, flat: Range, stop: int
+) -> Iterator[tuple[Point, Range | None]]:
+    """Opens the loops before ``stop``, of which the first ``cut`` cover only a flat range.
+
+    Gives the point, and the range left for the loop at ``stop`` if it is one of those.
+    """
+    with kernel.runs(stage.loops[:cut], flat) as (point, span):
+        if cut > stop:
+            yield point, span
+        elif cut == 0:
+            with kernel.nest(stage.loops[:stop], point) as inner:
+                yield inner, None
+        else:
+            with (
+                kernel.loop(span[1], span[0]) as at,
+                kernel.nest(stage.loops[cut:stop], {**point, stage.loops[cut - 1]: at}) as inner,
+            ):
+                yield inner, None
+
+
+def emit_nest(kernel: Kernel, stage: Stage, cut: int, flat: Range) -> None:
+    body = _BODIES.get(type(stage), _store)
+    lane = stage.lane
+    if lane is None:
+        with outer_loops(kernel, stage, cut, flat, len(stage.loops)) as (point, _):
+            body(Evaluator(kernel, point), stage)
+        return
+    width = fitted_width(natural_width(kernel, *stage.values, *stage.targets), lane)
+    if lane is not stage.loops[-1]:
+        body, width = _store_turned, min(width, 16)
+    elif any(isinstance(x, Reduction) for x in walk(*stage.values)):
+        width = _unrolled(width, lane)
+    with outer_loops(kernel, stage, cut, flat, stage.loops.index(lane)) as (point, span):
+        kernel.vectors(
+            lane,
+            span,
+            width,
+            lambda at, lanes: body(Evaluator(kernel, {**point, lane: at}, lanes), stage),
+            is_long=weight(*stage.values) > 12 or body is _store_turned,
+        )
+
+
+def _unrolled(width: int, lane: Counter) -> int:
+    """Several registers share the index arithmetic of each step of a reduction."""
+    for factor in (4, 2):
+        wide = factor * width
+        if wide <= 64 and (lane.extent % wide == 0 or not sizes.known(lane.extent < 4 * wide)):
+            return wide
+    return width
+
+
+def _store(evaluate: Evaluator, stage: Stage) -> None:
+    for target, value in zip(stage.targets, [*map(evaluate, stage.values)], strict=True):
+        evaluate.store(target, value)
+
+
+def _scan(evaluate: Evaluator, stage: Stage) -> None:
+    assert isinstance(stage, Scan)
+    kernel, (value,), lanes = evaluate.kernel, stage.values, evaluate.lanes
+    start = start_of(kernel, stage.operation, value.dtype)
+    total = kernel.variable(start.splat(lanes.width if lanes else 1))
+    with kernel.nest([stage.along], evaluate.point) as point:
+        inside = Evaluator(kernel, point, lanes)
+        total.value = arithmetic.apply(stage.operation, value.dtype, total.value, inside(value))
+        inside.store(stage.targets[0], total.value)
+
+
+def _scatter(evaluate: Evaluator, stage: Stage) -> None:
+    assert isinstance(stage, Scatter)
+    (target,), value = stage.writes, evaluate(stage.values[0])
+    if stage.operation is not None:
+        old = elements.decode(evaluate.load(target, stable=False), target.dtype)
+        value = arithmetic.apply(stage.operation, target.dtype, old, value)
+    evaluate.store(target, value)
+
+
+_BODIES: dict[type[Stage], Callable[[Evaluator, Stage], None]] = {Scan: _scan, Scatter: _scatter}
+
+
+def _store_turned(evaluate: Evaluator, stage: Stage) -> None:
+    """Computes vectors along the last loop but one, and turns them to store along the last."""
+    kernel, lanes, last, (target,) = evaluate.kernel, evaluate.lanes, stage.loops[-1], stage.writes
+    assert lanes is not None
+    stride, width = stride_along(target.indices[0], lanes.loop), lanes.width
+    assert stride is not None
+
+    def column(at: Value) -> Value:
+        value = Evaluator(kernel, {**evaluate.point, last: at}, lanes)(stage.values[0])
+        return elements.encode(value, target.dtype).splat(width)
+
+    first = Evaluator(kernel, {**evaluate.point, last: kernel.integer(0)}).size(target.indices[0])
+    pointer = kernel.pointer(target.storage) + first
+    if isinstance(stride, int) and stride == last.extent <= SHORT:
+        columns = [column(kernel.integer(at)) for at in range(stride)]
+        for part in range(stride):
+            places = [divmod(part * width + lane, stride) for lane in range(width)]
+            mixed = columns[0]
+            for index, values in enumerate(columns):
+                picks = [width + i if c == index else lane for lane, (i, c) in enumerate(places)]
+                mixed = mixed.shuffle(picks, values)
+            left = None if lanes.count is None else lanes.count * stride - part * width
+            pointer.store(part * width, mixed, lanes.mask(count=left))
+        return
+    tile = kernel.array(pointer.element, width * width)
+
+    def block(at: Value, columns: Lanes) -> None:
+        with kernel.loop(width if columns.count is None else columns.count) as step:
+            tile.store(step * width, column(at + step))
+        rows = transposed([tile.load(row * width, width) for row in range(width)])
+        for index, row in enumerate(rows):
+            exists = None if lanes.count is None else lanes.count > index
+            pointer.store(at + kernel.size(stride) * index, row, both(columns.mask(), exists))
+
+    kernel.vectors(last, None, width, block, is_long=True)
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """A square of vectors, by as many perfect shuffles as its side has bits."""
+    side, half = len(rows), len(rows) // 2
+    low, high = ([i // 2 + start + i % 2 * side for i in range(side)] for start in (0, half))
+
+    def shuffled(rows: list[Value], _: int) -> list[Value]:
+        return [
+            rows[i].shuffle(picks, rows[i + half]) for i in range(half) for picks in (low, high)
+        ]
+
+    return reduce(shuffled, range(side.bit_length() - 1), rows)

@@ -1,0 +1,97 @@
+"""Rewrites that give the same values in a form that makes better kernels."""
+
+from __future__ import annotations
+
+from nativert import ops
+from nativert.ir import primitives, sizes
+from nativert.ir.dtypes import identity
+from nativert.ir.graph import Array, Graph, uniform
+from nativert.ir.rewriting import rewrite
+
+POINTWISE = frozenset({"map", "cast", "bitcast"})
+_BLOCK = 4096
+
+
+def simplify(graph: Graph) -> Graph:
+    return rewrite(graph, _product_with_a_vector, _MapsBeforeViews(), _reduce_in_blocks)
+
+
+def _product_with_a_vector(node: Array) -> Array | None:
+    """One column would fill one lane of each vector; a dot product fills them all."""
+    if node.primitive != "matmul" or node.is_static:
+        return None
+    a, b = (ops.cast(x, node.dtype) for x in node.operands)
+    if node.shape[-1] == 1:
+        terms = a * ops.swap_axes(b, -1, -2)
+        return _reduced(primitives.reduce(terms, operation="add", axes=(node.ndim - 1,)))
+    if node.shape[-2] == 1 and not b.is_static:
+        return primitives.reduce(ops.swap_axes(a, -1, -2) * b, operation="add", axes=(b.ndim - 2,))
+    return None
+
+
+def _reduced(node: Array) -> Array:
+    blocked = _reduce_in_blocks(node)
+    return node if blocked is None else blocked
+
+
+def _reduce_in_blocks(node: Array) -> Array | None:
+    """A long reduction with few results goes in two steps, for more threads and less rounding."""
+    if node.primitive != "reduce" or node.is_static or not sizes.known(node.size <= 4):
+        return None
+    (x,), operation, axes = node.operands, node.attributes["operation"], node.attributes["axes"]
+    length = ops.count(x, axes)
+    if sizes.known(length <= 4 * _BLOCK) or axes != tuple(range(axes[0], axes[-1] + 1)):
+        return None
+    if any(n != 1 for n in x.shape[axes[-1] + 1 :]):
+        return None
+    blocks = sizes.ceil_divide(length, _BLOCK)
+    rows = primitives.reshape(x, shape=(node.size, length))
+    fill = ops.constant(identity(operation, x.dtype), x.dtype)
+    rows = primitives.pad(rows, fill, before=(0, 0), shape=(node.size, blocks * _BLOCK))
+    partial = primitives.reshape(rows, shape=(node.size, blocks, _BLOCK))
+    for axis in (2, 1):
+        partial = primitives.reduce(partial, operation=operation, axes=(axis,))
+    return primitives.reshape(partial, shape=node.shape)
+
+
+class _MapsBeforeViews:
+    """Moves pointwise work up to the product that it follows, where it becomes an epilogue."""
+
+    def __init__(self) -> None:
+        self._after_product: set[Array] = set()
+
+    def __call__(self, node: Array) -> Array | None:
+        if node.primitive in ("matmul", "convolve") and not node.is_static:
+            self._after_product.add(node)
+        if node.primitive not in POINTWISE:
+            return None
+        if not self._after_product.isdisjoint(node.operands):
+            self._after_product.add(node)
+            return None
+        for view in node.operands:
+            if self._leads_to_product(view):
+                sources = [self._undone(view, x) for x in node.operands]
+                if all(x is not None for x in sources):
+                    moved = primitives.BUILDERS[node.primitive](*sources, **node.attributes)
+                    further = self(moved)
+                    moved = moved if further is None else further
+                    return primitives.BUILDERS[view.primitive](moved, **view.attributes)
+        return None
+
+    def _leads_to_product(self, x: Array) -> bool:
+        while x.primitive in ("reshape", "transpose"):
+            x = x.operands[0]
+        return x in self._after_product
+
+    @staticmethod
+    def _undone(view: Array, x: Array) -> Array | None:
+        """``x`` as it would be before the view, unless that would scatter its reads."""
+        source = view.operands[0]
+        if view.primitive == "reshape":
+            is_same = x.primitive == "reshape" and x.operands[0].shape == source.shape
+            if is_same or uniform(x) is not None or source.shape[-1:] == view.shape[-1:]:
+                return primitives.reshape(x, shape=source.shape)
+        elif uniform(x) is not None or x.attributes == view.attributes:
+            order = view.attributes["order"]
+            return primitives.transpose(x, order=tuple(map(order.index, range(view.ndim))))
+        return None

@@ -1,0 +1,88 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from nativert import ops
+from tests.native import check, normal, weight
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(1, 5), (13, 1), (64, 40), (70, 100), (700, 192)])
+def test_weights_with_an_epilogue(depth, columns):
+    w, bias = normal(columns, depth), normal(columns)
+    others = [[normal(1, rows, depth)] for rows in (1, 2, 3, 5, 11, 23, 301)]
+    program = check(
+        lambda x: ops.gelu(ops.linear(x, weight(w), weight(bias))),
+        normal(2, 7, depth),
+        axes=["bs."],
+        then=others,
+    )
+    assert len(program.steps) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_two_inputs_of_any_size(dtype):
+    def pair(m, k, n):
+        return [(normal(2, m, k) * 5).astype(dtype), (normal(2, k, n) * 5).astype(dtype)]
+
+    def function(a, b):
+        return [ops.matmul(a, b), ops.matmul(ops.swap_axes(b, 1, 2), ops.swap_axes(a, 1, 2))]
+
+    others = [pair(1, 1, 1), pair(13, 33, 65), pair(100, 7, 130)]
+    check(function, *pair(4, 5, 6), axes=[".mk", ".kn"], then=others)
+
+
+@pytest.mark.parametrize("types", [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8")])
+@pytest.mark.parametrize("depth", [7, 64])
+def test_bytes_are_summed_exactly(types, depth):
+    rng = np.random.default_rng(0)
+    a, b = (
+        rng.integers(0, 256, s).astype(t)
+        for s, t in zip([(9, depth), (depth, 70)], types, strict=True)
+    )
+    x, w = (
+        rng.integers(0, 256, (1, depth, 5, 5)).astype(types[0]),
+        np.tile(b.T[..., None, None], (2, 2)),
+    )
+    check(lambda a, b: ops.matmul(a, b, "int32"), a, b, axes=["m.", ".."])
+    check(lambda x: ops.convolve(x, weight(w), padding=[(1, 0)] * 2, dtype="int32"), x)
+
+
+def test_bfloat16_is_summed_in_float32():
+    a, b = normal(9, 33, dtype=ml_dtypes.bfloat16), normal(33, 20, dtype=ml_dtypes.bfloat16)
+    check(lambda a: ops.matmul(a, weight(b), "float32"), a)
+
+
+@pytest.mark.parametrize(
+    ("channels", "outputs", "window", "options"),
+    [
+        (3, 20, (7, 7), {"strides": (2, 2), "padding": [(3, 3)] * 2}),
+        (32, 64, (3, 3), {"padding": [(1, 1)] * 2}),
+        (16, 48, (1, 1), {"strides": (2, 2)}),
+        (32, 32, (3, 2), {"groups": 2, "dilations": (2, 1), "padding": [(2, 0), (1, 3)]}),
+        (48, 48, (5, 5), {"groups": 48, "padding": [(2, 2)] * 2}),
+        (8, 16, (3, 3), {"groups": 8}),
+        (20, 1, (3, 3), {"padding": [(1, 1)] * 2}),
+        (1, 10, (1, 4), {"strides": (1, 2)}),
+    ],
+)
+def test_convolutions(channels, outputs, window, options):
+    w = normal(outputs, channels // options.get("groups", 1), *window)
+
+    def function(x):
+        y = ops.relu(ops.convolve(x, weight(w), weight(normal(outputs)), **options))
+        return ops.convolve(y, weight(normal(outputs, outputs, 1, 1))) + y
+
+    others = [[normal(1, channels, 23, 17)]]
+    check(function, normal(2, channels, 9, 11), axes=["b.hw"], then=others)
+
+
+def test_attention_is_one_kernel_after_the_keys_are_packed():
+    def function(x, mask):
+        heads = ops.transpose(ops.reshape(x, (*x.shape[:2], 4, 32)), (0, 2, 1, 3))
+        return ops.attention(heads, heads, heads, ops.unsqueeze(mask, (1, 2)), 0.2)
+
+    def feeds(batch, length):
+        return [normal(batch, length, 128), normal(batch, length)]
+
+    program = check(function, *feeds(2, 9), axes=["bs.", "bs"], then=[feeds(1, 1), feeds(3, 131)])
+    assert len(program.steps) == 2
