@@ -15,7 +15,7 @@ from nativert import ops
 from nativert.frontends.onnx import schemas
 from nativert.frontends.onnx.graphs import Node
 from nativert.frontends.onnx.tensors import dtype_of
-from nativert.frontends.onnx.values import Items, Opaque, Value
+from nativert.frontends.onnx.values import Items, Opaque, Stacked, Value
 from nativert.ir import values
 from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
@@ -77,6 +77,8 @@ def _taken_apart(value: Value) -> tuple[Sequence[Array], Callable[[Iterator[Any]
         case Items(arrays):
             count = len(arrays)
             return arrays, lambda operands: [np.array(next(operands)) for _ in range(count)]
+        case Stacked(array):
+            return [array], lambda operands: [np.array(row) for row in next(operands)]
         case Opaque(Array() as box, type_):
             return [box], lambda operands: _conformed(next(operands), type_)
         case Opaque(strings):

@@ -19,6 +19,10 @@ Step: TypeAlias = Callable[[Array, list[Value]], tuple[Array, Sequence[Value], S
 """From the pass's number and the state: whether to go on, the next state, and values to stack."""
 
 
+class ShapeVaries(Exception):
+    """A value that was to be stacked may have another shape in each pass."""
+
+
 @dataclass(frozen=True)
 class _Rows:
     """Stacks values whose shape and number are known before the loop."""
@@ -62,9 +66,18 @@ class _Growing:
 
 
 def iterate(
-    step: Step, state: Sequence[Value], limit: Size | Array | None, begin: Array, *, stacks: bool
+    step: Step,
+    state: Sequence[Value],
+    limit: Size | Array | None,
+    begin: Array,
+    *,
+    stacks: bool,
+    strict: bool = False,
 ) -> tuple[list[Value], list[Array]]:
-    """Runs ``step`` at most ``limit`` times, if ``begin``. Gives the last state and the stacks."""
+    """Runs ``step`` at most ``limit`` times, if ``begin``. Gives the last state and the stacks.
+
+    Stacked values must keep their shapes. That is checked in each pass or, if ``strict``, proved now.
+    """
     types = [schemas.type_of(value) for value in state]
     carried = [hosting.boxed(value) for value in state]
     last_types = types
@@ -87,6 +100,8 @@ def iterate(
     def body(_: Array, index: Array, *arrays: Array) -> list[Array]:
         go, after, stacked = advance(index, arrays[: len(carried)])
         for stack, held, value in zip(collectors, share(arrays), stacked, strict=True):
+            if strict and value.shape != stack.shape:
+                raise ShapeVaries
             after += stack.add(held, index, value)
         return [allowed(go, index + 1), index + 1, *after]
 

@@ -12,7 +12,7 @@ from onnx import defs, helper, numpy_helper
 
 from nativert.frontends.onnx.graphs import Function, Graph, Node, Parser
 from nativert.frontends.onnx.tensors import Tensor
-from nativert.frontends.onnx.values import Items, Opaque, Value
+from nativert.frontends.onnx.values import Items, Opaque, Stacked, Value
 from nativert.ir.graph import Array, literal
 from nativert.ir.sizes import Polynomial, Size
 from nativert.ir.tracing import located
@@ -52,6 +52,10 @@ def type_of(value: Value) -> onnx.TypeProto:
             )
             free = [None] * ranks.pop() if len(ranks) == 1 else None
             return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code, free))
+        case Stacked(array):
+            element = loosened(type_of(array))
+            element.tensor_type.shape.dim.pop()
+            return helper.make_sequence_type_proto(element)
         case Opaque():
             return value.type
     return onnx.TypeProto()

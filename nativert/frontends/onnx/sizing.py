@@ -12,9 +12,9 @@ from nativert import ops
 from nativert.ir import sizes
 from nativert.ir.definitions import compute
 from nativert.ir.dtypes import FLOAT32, FLOAT64, INT64, is_integer
-from nativert.ir.graph import VIEWS, Array, literal
+from nativert.ir.graph import VIEWS, Array, ancestors, literal
 from nativert.ir.sizes import Polynomial, Size
-from nativert.ir.tracing import can_guard, guard, specialise
+from nativert.ir.tracing import can_guard, current, guard, specialise
 
 _LONGEST_SHAPE = 16
 _LONGEST_CHAIN = 12
@@ -119,6 +119,8 @@ def _as_sizes(x: Array, rounding: Callable[[_Ratio], _Ratio]) -> Array | None:
     tops = [ratio.top for ratio in met]
     if not can_guard(*tops) or not all(guard(n < _EXACT) and guard(n > -_EXACT) for n in tops):
         return None
+    weights = (node for node in ancestors(x) if node.primitive == "weight")
+    current().baked.update(node.attributes["source"] for node in weights)
     return ops.constant(_each(lambda ratio: ratio.top, ratios), INT64)
 
 
@@ -142,6 +144,8 @@ def _ratios(x: Array, met: list[_Ratio], depth: int) -> Any:
     operation = x.attributes.get("operation") if x.primitive == "map" else None
     if (value := literal(x)) is not None:
         result = _each(_ratio, value.astype(object))
+    elif x.primitive == "weight":
+        result = _each(_ratio, x.attributes["source"].read().astype(object))
     elif is_integer(x.dtype):
         raise _Inexact
     elif x.primitive == "cast":

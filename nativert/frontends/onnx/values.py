@@ -1,7 +1,8 @@
 """What an ONNX value is while a graph is traced.
 
-A numeric tensor is an Array, and an empty optional is None. A sequence whose length is known is a
-`Items`. Anything else is `Opaque`: a Python object that only host steps can look into.
+A numeric tensor is an Array, and an empty optional is None. A sequence is `Items` if its length is
+known, or `Stacked` if its tensors are known to be alike. Anything else is `Opaque`: a Python object
+that only host steps can look into.
 """
 
 from __future__ import annotations
@@ -25,6 +26,13 @@ class Items:
 
 
 @dataclass(frozen=True)
+class Stacked:
+    """A sequence whose tensors lie along the first axis of one array."""
+
+    array: Array
+
+
+@dataclass(frozen=True)
 class Opaque:
     """A value of an ONNX type, held by a scalar of dtype object, or known already (strings)."""
 
@@ -32,7 +40,7 @@ class Opaque:
     type: onnx.TypeProto
 
 
-Value: TypeAlias = Array | Items | Opaque | None
+Value: TypeAlias = Array | Items | Stacked | Opaque | None
 
 
 def integers(x: Array | tuple[int, ...]) -> tuple[int, ...]:

@@ -93,8 +93,8 @@ def test_a_loop_may_build_a_sequence_which_is_native_if_the_loop_is_short(length
         shape = Shape(x)
         trips = Gather(shape, zero)
         empty = SequenceEmpty()
-        rows = Loop(trips, true, empty) <body = b (int64 i, bool go, seq(float) before)
-            => (bool on, seq(float) after) {{
+        rows = Loop(trips, true, empty) <body = b (int64 i, bool go, seq(float[?]) before)
+            => (bool on, seq(float[?]) after) {{
             on = Identity(go)
             row = Gather(x, i)
             after = SequenceInsert(before, row, zero)
@@ -127,3 +127,39 @@ def test_sequences_of_known_length_cost_no_host_step():
         y = SequenceAt(whole, at)
     }""")
     assert_like_onnxruntime(model, *({"x": normal(2, 7), "at": np.array(at)} for at in (0, -1)))
+
+
+@pytest.mark.parametrize(
+    ("row", "is_native"), [("Gather(x, i)", True), ("Slice(flat, start, end)", False)]
+)
+def test_a_list_that_a_loop_appends_to_is_native_if_its_items_are_alike(row, is_native):
+    model = parsed(f"""g (float[n, 2] x) => (y, count, seq(float[?]) rows)
+        <int64 zero = {{0}}, int64[1] start = {{0}}, int64[1] all = {{-1}}> {{
+        shape = Shape(x)
+        trips = Gather(shape, zero)
+        flat = Reshape(x, all)
+        empty = SequenceEmpty()
+        rows = Loop(trips, "", empty) <body = b (int64 i, bool go, seq(float[?]) before)
+            => (bool on, seq(float[?]) after) {{
+            on = Identity(go)
+            end = Unsqueeze(i, start)
+            row = {row}
+            after = SequenceInsert(before, row)
+        }}>
+        count = SequenceLength(rows)
+        y = ConcatFromSequence<axis = 0>(rows)
+    }}""")
+    assert_like_onnxruntime(model, {"x": normal(4, 2)}, host_ops=True)
+    graph, _ = traced(read(model.SerializeToString()), {"x": normal(4, 2)}, ["y", "count"])
+    assert any(node.primitive == "host" for node in graph.body.walk()) != is_native
+
+
+@pytest.mark.parametrize("keep", [0, 1])
+def test_unbinding_an_axis_does_not_fix_its_length(keep):
+    model = parsed(f"""g (float[2, n] x) => (y, last) <int64 end = {{-1}}> {{
+        columns = SplitToSequence<axis = -1, keepdims = {keep}>(x)
+        last = SequenceAt(columns, end)
+        y = ConcatFromSequence<axis = -1, new_axis = 1>(columns)
+    }}""")
+    assert_like_onnxruntime(model, {"x": normal(2, 5)})
+    assert len(traced(read(model.SerializeToString()), {"x": normal(2, 5)})[0].guards) == 1

@@ -17,7 +17,7 @@ from tests.frontends.onnx.harness import assert_like_onnxruntime, normal, parsed
 )
 def test_shape_arithmetic_vanishes_and_holds_for_other_lengths(nodes):
     model = parsed(f"""g (float[n] x) => (y)
-        <int64[1] two = {{2}}, float three = {{3}}, float part = {{0.75}}> {{
+        <int64[1] two = {{2}}, float three = {{3}}, float[1] part = {{0.75}}> {{
         length = Shape(x)
         {nodes}
         y = ConstantOfShape(half)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial, reduce
 
 import onnx
 
 from nativert import ops
 from nativert.frontends.onnx import hosting, loops, schemas, sizing
+from nativert.frontends.onnx.graphs import Graph
 from nativert.frontends.onnx.interpreter import Body
 from nativert.frontends.onnx.registry import onnx_op
-from nativert.frontends.onnx.values import Items, Value, scalar
+from nativert.frontends.onnx.values import Items, Stacked, Value, scalar
+from nativert.ir.dtypes import is_native
 from nativert.ir.graph import Array, ancestors, literal, number
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import can_guard, guard, located
@@ -74,16 +79,37 @@ def loop(limit: Array | None, condition: Array | None, *state: Value, body: Body
         raise ModelError(located("it has neither a trip count nor a condition, so it never ends"))
     true, kept = ops.constant(True), len(state)
 
-    def step(index: Array, state: list[Value]) -> tuple[Array, list[Value], list[Value]]:
+    def step(
+        index: Array, state: list[Value], body: Body = body
+    ) -> tuple[Array, list[Value], list[Value]]:
         go, *results = body(index, true, *state)
-        return (
-            true if condition is None else scalar(hosting.boxed(go)),
-            results[:kept],
-            results[kept:],
-        )
+        go = true if condition is None else scalar(hosting.boxed(go))
+        return go, results[: len(state)], results[len(state) :]
 
     trips = None if limit is None else sizing.elements(limit)[0]
     begin = true if condition is None else scalar(condition)
+    if lists := _lists_appended_to(body.graph, state):
+        rest = [place for place in range(kept) if place not in lists]
+        inputs, outputs = body.graph.inputs, body.graph.outputs
+        graph = replace(
+            body.graph,
+            inputs=(*inputs[:2], *(inputs[2 + place] for place in rest)),
+            outputs=(
+                outputs[0],
+                *(outputs[1 + p] for p in rest),
+                *outputs[1 + kept :],
+                *lists.values(),
+            ),
+        )
+        with suppress(loops.ShapeVaries):
+            stacking, others = (
+                partial(step, body=replace(body, graph=graph)),
+                [state[p] for p in rest],
+            )
+            final, stacked = loops.iterate(stacking, others, trips, begin, stacks=True, strict=True)
+            for place, rows in zip(lists, stacked[-len(lists) :], strict=True):
+                final.insert(place, Stacked(rows))
+            return [*final, *stacked[: -len(lists)]]
     is_short = isinstance(trips, int) and 0 < trips <= _UNROLLED and number(begin) is True
     if is_short and any(isinstance(value, Items) for value in state):
         assert isinstance(trips, int)
@@ -92,6 +118,26 @@ def loop(limit: Array | None, condition: Array | None, *state: Value, body: Body
     stacks = len(body.graph.outputs) > 1 + kept
     final, stacked = loops.iterate(step, state, trips, begin, stacks=stacks)
     return [*final, *stacked]
+
+
+def _lists_appended_to(graph: Graph, state: Sequence[Value]) -> dict[int, str]:
+    """The empty sequences that each pass only appends to, by place, with what it appends.
+
+    They are scan outputs in all but name, which is how exporters write ``list.append``.
+    """
+    uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.reads)])
+    appends = {
+        (node.inputs[0], *node.outputs): node.inputs[1]
+        for node in graph.nodes
+        if (node.domain, node.op_type, len(node.inputs)) == ("", "SequenceInsert", 2)
+    }
+    pairs = zip(graph.inputs[2:], graph.outputs[1:], strict=False)
+    return {
+        place: appends[pair]
+        for place, (value, pair) in enumerate(zip(state, pairs, strict=False))
+        if isinstance(value, Items) and not value.arrays and is_native(value.dtype)
+        if pair in appends and all(uses[name] == 1 for name in pair)
+    }
 
 
 def _unrolled(step: loops.Step, state: list[Value], trips: int) -> list[Value] | None:

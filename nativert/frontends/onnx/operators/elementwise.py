@@ -87,6 +87,8 @@ def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
 
 @onnx_op("Pow")
 def power(x: Array, exponent: Array) -> Array:
+    if exponent.is_static and exponent.size == 1:  # so that a square is seen to be one
+        exponent = ops.constant(ops.concrete(exponent))
     # Neither a fractional exponent nor a large odd one may be rounded to the type of the base.
     if exponent.dtype == x.dtype or number(exponent) in (2, 3):
         common = x.dtype

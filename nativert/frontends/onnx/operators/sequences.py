@@ -14,7 +14,7 @@ from nativert.frontends.onnx import hosting, loops, schemas, sizing
 from nativert.frontends.onnx.interpreter import Body
 from nativert.frontends.onnx.registry import onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
-from nativert.frontends.onnx.values import Items, Opaque, Value
+from nativert.frontends.onnx.values import Items, Opaque, Stacked, Value
 from nativert.ir import sizes
 from nativert.ir.graph import Array, number
 from nativert.ir.tracing import can_guard, specialise
@@ -59,6 +59,8 @@ def sequence_construct(*tensors: Value) -> Value:
 def sequence_length(sequence: Value) -> Value:
     if isinstance(sequence, Items):
         return ops.constant(len(sequence.arrays))
+    if isinstance(sequence, Stacked):
+        return ops.constant(sequence.array.shape[0])
     return _in_python(len, helper.make_tensor_type_proto(TensorProto.INT64, []), sequence)
 
 
@@ -68,7 +70,9 @@ def sequence_at(sequence: Value, position: Array) -> Value:
         if (index := _position(sequence, position, -1)) is not None:
             return sequence.arrays[index]
         if len({x.shape for x in sequence.arrays}) == 1:
-            return ops.take(ops.stack(sequence.arrays), ops.reshape(position, ()))
+            sequence = Stacked(ops.stack(sequence.arrays))
+    if isinstance(sequence, Stacked):
+        return ops.take(sequence.array, ops.reshape(position, ()))
     element = schemas.element_of(schemas.type_of(sequence))
     return _in_python(lambda items, at: items[at.item()], element, sequence, position)
 
@@ -111,6 +115,9 @@ def split_to_sequence(
         return Items(tuple(ops.split(x, ops.as_sizes(split), axis)), x.dtype)
     squeezes = split is None and not keepdims
     chunk = 1 if split is None else None if split.ndim else sizing.elements(split)[0]
+    if chunk == 1 and not isinstance(total, int):
+        rows, place = ops.move_axes(x, axis, 0), 1 + axis % x.ndim
+        return Stacked(rows if squeezes else ops.unsqueeze(rows, place))
     if sizes.is_size(chunk) and can_guard(total, chunk):
         ops.require(chunk > 0, "the length of its parts must be positive")
         # The number of parts is the graph's structure, so each new number compiles again.
@@ -138,6 +145,12 @@ def split_to_sequence(
 def concat_from_sequence(sequence: Value, *, axis: int, new_axis: int = 0) -> Value:
     if isinstance(sequence, Items):
         return (ops.stack if new_axis else ops.concat)(sequence.arrays, axis)
+    if isinstance(sequence, Stacked):
+        rows = sequence.array
+        ops.require(rows.shape[0] >= 1, "there is nothing to concatenate")
+        axis = ops.one_axis(axis, rows.ndim - (not new_axis))
+        rows = ops.move_axes(rows, 0, axis)
+        return rows if new_axis else ops.flatten(rows, axis, axis + 1)
     result = schemas.loosened(schemas.element_of(schemas.type_of(sequence)))
     if new_axis and result.tensor_type.HasField("shape"):
         result.tensor_type.shape.dim.add()

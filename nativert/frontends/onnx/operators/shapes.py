@@ -139,7 +139,7 @@ def tile(x: Array, repeats: Array) -> Array:
 
 @onnx_op("Concat")
 def concat(*parts: Array, axis: int) -> Array:
-    # Exporters start a cache from an empty tensor whose other axes are arbitrary.
+    # torch lets an empty vector be joined to a tensor of any rank, and exports keep that.
     return ops.concat([part for part in parts if part.shape != (0,)] or parts, axis)
 
 
