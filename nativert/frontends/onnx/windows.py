@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nativert import ops
 from nativert.frontends.onnx.registry import Declined
 from nativert.ir import sizes
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import describe
+from nativert.ir.tracing import describe, specialise
 from nativert.ops.pooling import Window
 
 Ints: TypeAlias = tuple[int, ...]
@@ -51,3 +51,13 @@ def window_of(
         low = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         padding.append((low, total - low))
     return replace(window, padding=padding, ceil_mode=False)
+
+
+def kernel_window(x: Array, weight: Array, **sliding: Any) -> Window:
+    """The window of a convolution, whose weights give its shape."""
+    taps = tuple(map(specialise, weight.shape[2:]))
+    stated = tuple(sliding.pop("kernel_shape", taps))
+    ops.require(
+        stated == taps, f"kernel_shape is {list(stated)}, but the weights have {list(taps)}"
+    )
+    return window_of(x, kernel_shape=taps, **sliding)

@@ -6,15 +6,21 @@ from typing import Any
 
 from nativert import ops
 from nativert.frontends.onnx.registry import onnx_op
-from nativert.frontends.onnx.windows import window_of
-from nativert.ir.dtypes import FLOAT64, is_float, widened
+from nativert.frontends.onnx.windows import kernel_window
+from nativert.ir.dtypes import FLOAT64, DType, is_float, widened
 from nativert.ir.graph import Array
-from nativert.ir.tracing import describe, specialise
+from nativert.ir.tracing import describe
+from nativert.ops import quantised
+
+
+def _product(a: Array, b: Array, dtype: DType | None) -> Array:
+    exact = quantised.matmul_of_dequantised(a, b)
+    return ops.matmul(a, b, dtype) if exact is None else exact
 
 
 @onnx_op("MatMul")
 def matmul(a: Array, b: Array) -> Array:
-    return ops.matmul(a, b)
+    return _product(a, b, None)
 
 
 @onnx_op("Gemm")
@@ -32,7 +38,7 @@ def gemm(
     message = f"it cannot multiply {describe(a.shape)} by {describe(b.shape)}"
     ops.require(b.ndim == 2 and (a.ndim == 2 or opset >= 29), message)
     a = ops.swap_axes(a, -1, -2) if transA and a.ndim > 1 else a
-    y = ops.matmul(a, ops.transpose(b) if transB else b, widened(a.dtype))
+    y = _product(a, ops.transpose(b) if transB else b, widened(a.dtype))
     if not is_float(y.dtype) and not (alpha.is_integer() and beta.is_integer()):
         y = ops.cast(y, FLOAT64)
     y *= alpha
@@ -50,8 +56,9 @@ def einsum(*operands: Array, equation: str) -> Array:
 def conv(
     x: Array, weight: Array, bias: Array | None = None, *, group: int = 1, **sliding: Any
 ) -> Array:
-    sliding["kernel_shape"] = tuple(map(specialise, weight.shape[2:]))
-    window = window_of(x, **sliding)
+    window = kernel_window(x, weight, **sliding)
+    if (y := quantised.convolution_of_dequantised(x, weight, window, group)) is not None:
+        return y if bias is None else y + ops.per_channel(bias, y.ndim)
     return ops.convolve(
         x,
         weight,

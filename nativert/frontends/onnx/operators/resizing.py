@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from nativert import ops
+from nativert.frontends.onnx import sizing
 from nativert.frontends.onnx.registry import onnx_op
 from nativert.frontends.onnx.values import integers, scalar
 from nativert.frontends.onnx.windows import Ints, paired
@@ -163,6 +164,13 @@ def upsample(x: Array, *, scales: tuple[float, ...], mode: str = "nearest") -> A
     return resize_by_scales(x, ops.constant(scales, FLOAT32), mode=mode)
 
 
+def _signed(item: Size | Array) -> Size:
+    """Measured sizes are never negative, so a width that depends on data is a difference of two."""
+    if not isinstance(item, Array):
+        return item
+    return sizing.natural(ops.relu(item)) - sizing.natural(ops.relu(-item))
+
+
 @onnx_op("Pad", since=11)
 def pad(
     x: Array,
@@ -173,7 +181,7 @@ def pad(
     mode: str = "constant",
 ) -> Array:
     chosen = ops.all_axes(None if axes is None else integers(axes), x.ndim)
-    amounts = ops.as_sizes(pads)
+    amounts = [_signed(item) for item in sizing.elements(pads)]
     message = f"{len(chosen)} axes need {2 * len(chosen)} pads; got {len(amounts)}"
     ops.require(len(amounts) == 2 * len(chosen), message)
     by_axis = dict(zip(chosen, paired(amounts), strict=True))
