@@ -1,0 +1,78 @@
+"""Makes a plain array of one dtype from what a caller gave, without changing what it means."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from nativert.ir.dtypes import Data, DType
+from nativert_executor import InputError
+
+_PYTHON = (list, tuple, range, int, float)
+
+
+def as_array(value: Any, what: str) -> Data:
+    """A view where that is possible. ``what`` names the value in errors."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise InputError(f"{what} has masked elements. Give them values with its filled().")
+    try:
+        if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+            return np.asarray(value)
+        return _shared(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise InputError(f"{what} cannot be made into an array: {error}") from error
+
+
+def _shared(tensor: Any) -> Data:
+    tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
+    if str(getattr(tensor, "dtype", "")) == "torch.bfloat16":  # which NumPy's DLPack refuses
+        import ml_dtypes
+
+        return np.from_dlpack(tensor.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
+    return np.asarray(tensor) if hasattr(tensor, "__array__") else np.from_dlpack(tensor)
+
+
+def converted(value: Any, dtype: DType, what: str) -> Data:
+    """Converts among floats, and among integers and bools. Python's integers also suit floats."""
+    array = as_array(value, what)
+    if array.dtype == dtype:
+        return array
+    given, needed = _kind(array.dtype), _kind(dtype)
+    is_python = isinstance(value, _PYTHON)
+    widens = (given, needed) == ("real", "complex") or (is_python and given == "whole")
+    if given != needed and not widens and not (is_python and array.size == 0):
+        if given == "other":
+            is_text = array.ndim == 0 and not isinstance(value, np.ndarray)
+            got = f"{value!r:.60}" if is_text else f"an array of {array.dtype}"
+            raise InputError(f"{what} must be an array of numbers that fit {dtype}; got {got}.")
+        raise InputError(
+            f"{what} must be {dtype}; got {array.dtype}. "
+            f"If those are the values that the model needs, pass array.astype({dtype.name!r})."
+        )
+    if array.size == 0 or np.can_cast(array.dtype, dtype):
+        return array.astype(dtype, order="C")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, order="C")
+    if needed == "whole":
+        lost = result != array
+    elif np.isfinite(result).all():
+        return result
+    else:
+        lost = np.isfinite(array) & ~np.isfinite(result)
+    if lost.any():
+        raise InputError(f"{what} must be {dtype}, which cannot hold its value {array[lost][0]}.")
+    return result
+
+
+def _kind(dtype: DType) -> str:
+    # ml_dtypes' types have no kind of their own, so those go by name.
+    name = dtype.name if dtype.kind == "V" else ""
+    if dtype.kind in "biu" or "int" in name:
+        return "whole"
+    if dtype.kind == "f" or "float" in name:
+        return "real"
+    return "complex" if dtype.kind == "c" else "other"

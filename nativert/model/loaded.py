@@ -1,0 +1,218 @@
+"""A model that was read from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nativert.frontends.source import Convention, Source, TensorInfo
+from nativert.ir.graph import Weight
+from nativert.model import conventions
+from nativert.model.base import Model, Names, Out, inliner
+from nativert.model.conversion import converted
+from nativert.model.options import Feeds, Options, suggestion
+from nativert.model.requests import Entries, Request, Traced
+from nativert.model.signature import Signature
+from nativert.model.streams import Stream
+from nativert_executor import Executor, InputError, Planner
+
+if TYPE_CHECKING:
+    from nativert.ir.graph import Array
+    from nativert.model.references import Origin
+
+
+class LoadedModel(Model):
+    """Its `source` is used only to trace, and to find weights by name."""
+
+    def __init__(
+        self,
+        name: str,
+        source: Source,
+        options: Options,
+        *,
+        planner: Planner | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        super().__init__(name, options, planner)
+        self._source: Source | None = source
+        self._origin = origin
+        self._inputs, self._outputs = source.inputs, source.outputs
+        self._metadata = MappingProxyType(dict(source.metadata))
+        self.signature = Signature(source.inputs, source.outputs, source.mutated)
+        self.convention: Convention = source.convention or conventions.Plain(self.signature)
+
+    @property
+    def source(self) -> Source:
+        """What the front end read. A jitted function inlines the model through this."""
+        source = self._source
+        self._programs.check_open()
+        assert source is not None
+        return source
+
+    @property
+    def replaced(self) -> Mapping[Weight, Weight]:
+        """The weights that have been updated. Each update makes a new mapping."""
+        return self._programs.replaced
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._outputs
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return self._metadata
+
+    @property
+    def weights(self) -> dict[str, TensorInfo]:
+        """The names, dtypes and shapes that `update_weights` takes."""
+        return {n: TensorInfo(n, w.dtype, w.shape) for n, w in self.source.weights.items()}
+
+    def _run_request(self, feeds: Feeds, outputs: Names) -> FeedsRequest:
+        return FeedsRequest(self, feeds, outputs, is_call=False)
+
+    def _call_request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+        return FeedsRequest(self, self.convention.feeds(args, kwargs), None, is_call=True)
+
+    def presented(self, outputs: Mapping[str, Any]) -> Any:
+        """The result of a call, from all the outputs by name."""
+        return self.convention.result([outputs[name] for name in self.signature.outputs])
+
+    def update_weights(self, weights: Feeds) -> None:
+        known, changes = self.source.weights, {}
+        for name, value in weights.items():
+            if name not in known:
+                raise InputError(
+                    f"the model has no weight {name!r}; model.weights lists them."
+                    f"{suggestion(name, list(known))}"
+                )
+            old = known[name]
+            array = converted(value, old.dtype, f"weight {name!r}").copy()
+            if array.shape != old.shape:
+                raise InputError(
+                    f"weight {name!r} must have shape {list(old.shape)}; got {list(array.shape)}."
+                )
+            if old in changes and changes[old].read().tobytes() != array.tobytes():
+                raise InputError(
+                    f"weights {changes[old].name!r} and {name!r} are tied, so they must be equal."
+                )
+            array.flags.writeable = False
+            changes[old] = Weight(name, old.shape, old.dtype, array.view)
+        self._programs.replace_weights(changes)
+
+    def close(self) -> None:
+        super().close()
+        self._source = self._origin = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from nativert.model.references import reference
+
+        self._programs.check_open()
+        return reference(self, self._origin)
+
+
+class StatefulModel(LoadedModel):
+    """A model that updates buffers of its own. Its calls share one stream, and so take turns."""
+
+    @cached_property
+    def _first(self) -> dict[str, Any]:
+        return {name: first.read() for name, (_, first) in self.source.state.items()}
+
+    @cached_property
+    def _own(self) -> Stream:
+        return self.stream()
+
+    def _warm_up(self) -> None:
+        self._own.reset()  # made now, before threads can race to make it
+        super()._warm_up()
+
+    def _run_request(self, feeds: Feeds, outputs: Names) -> FeedsRequest:
+        # `explain`, `reserve` and the rest must mean the Program that the stream will run.
+        if isinstance(feeds, Mapping):
+            feeds = {**self._first, **feeds}
+        following = [name for name, _ in self.source.state.values()]
+        return super()._run_request(feeds, [*self.signature.selected(outputs), *following])
+
+    def stream(
+        self, state: Mapping[str, str] | None = None, initial: Feeds | None = None
+    ) -> Stream:
+        own = {following: name for name, (following, _) in self.source.state.items()}
+        return super().stream({**own, **(state or {})}, {**self._first, **(initial or {})})
+
+    def run(self, feeds: Feeds, outputs: Names = None, *, out: Out = None) -> dict[str, Any]:
+        if (tracer := inliner.get()) is not None:
+            return tracer.run(self, feeds, outputs)
+        return self._own.run(feeds, outputs, out=out)
+
+    async def run_async(
+        self, feeds: Feeds, outputs: Names = None, *, out: Out = None
+    ) -> dict[str, Any]:
+        return await self._own.run_async(feeds, outputs, out=out)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (tracer := inliner.get()) is not None:
+            return tracer.call(self, args, kwargs)
+        return self.presented(self._own.run(self.convention.feeds(args, kwargs)))
+
+    async def call_async(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.presented(await self._own.run_async(self.convention.feeds(args, kwargs)))
+
+
+class FeedsRequest(Request):
+    """A call to a loaded model. Its Programs differ in which inputs and outputs they have."""
+
+    __slots__ = ("_feeds", "_is_call", "_model", "_names", "_strided", "key")
+
+    def __init__(self, model: LoadedModel, feeds: Feeds, outputs: Names, *, is_call: bool) -> None:
+        signature = model.signature
+        self._model, self._is_call = model, is_call
+        self._feeds, self._names = signature.accept(feeds), signature.selected(outputs)
+        self.key = tuple(self._feeds), self._names
+        # Kernels write only to plain arrays, so others get their update through a copy.
+        self._strided = {}
+        for name in signature.mutated:
+            if name in self._feeds and not self._feeds[name].flags.carray:
+                self._strided[name] = self._feeds[name]
+                self._feeds[name] = self._feeds[name].copy()
+
+    def arguments(self, note: None) -> Sequence[Any]:
+        return tuple(self._feeds.values())
+
+    def trace(self) -> Traced:
+        from nativert.ir import tracing
+
+        signature, source, names = self._model.signature, self._model.source, self._names
+
+        def function(*arrays: Array) -> dict[str, Array]:
+            feeds = dict(zip(self._feeds, arrays, strict=True))
+            return dict(zip(names, source.function(feeds, names), strict=True))
+
+        arguments = [signature.argument(name, value) for name, value in self._feeds.items()]
+        return Traced(tracing.trace(function, arguments), self.arguments(None))
+
+    def result(self, note: None, outputs: Sequence[Any]) -> Any:
+        for name, array in self._strided.items():
+            np.copyto(array, self._feeds[name])
+        named = dict(zip(self._names, outputs, strict=True))
+        return self._model.presented(named) if self._is_call else named
+
+    def entries(self, note: None, executor: Executor, *, brief: bool) -> Entries:
+        model, inputs = self._model, list(self._feeds)
+        if model.signature.mutated:  # the entries would not look for overlaps
+            return Entries()
+        if self._names != model.signature.outputs:
+            return Entries(executor.entry(inputs, self._names, brief=brief), is_default=False)
+        return conventions.entries(executor, inputs, self._names, model.convention, brief=brief)
+
+    def differs(self, key: Hashable) -> str:
+        assert isinstance(key, tuple)
+        if key[0] != tuple(self._feeds):
+            return f"it takes the inputs {list(key[0])}, and this call has {list(self._feeds)}"
+        return f"it gives the outputs {list(key[1])}, and this call asks for {list(self._names)}"

@@ -1,0 +1,89 @@
+"""`load` and `open_model`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Unpack
+
+from nativert.frontends.source import Source
+from nativert.model import formats
+from nativert.model.loaded import LoadedModel, StatefulModel
+from nativert.model.options import Keywords, Options
+from nativert.model.references import Origin
+from nativert_executor import Planner, checkpoint, to_thread
+from nativert_executor.loops import TRIO, current_loop
+
+
+def load(source: str | os.PathLike[str] | bytes | Any, **options: Unpack[Keywords]) -> LoadedModel:
+    """Reads and checks a model. It is compiled at its first call, or here if given ``warmup``.
+
+    Args:
+        source: The path or the bytes of an ONNX or ``.pt2`` file, told apart by content. An open
+            binary file, an ``onnx.ModelProto`` or a ``torch.export.ExportedProgram`` will also do.
+        options: As in `nativert.model.options.Options`.
+
+    Raises:
+        ModelError: The file is missing, damaged or not a model.
+        UnsupportedError: It needs operators that nativert lacks. All of them are listed.
+    """
+    return build(source, Options.parse(options))
+
+
+def build(given: Any, options: Options, planner: Planner | None = None) -> LoadedModel:
+    """`load`, for options that have been parsed."""
+    if isinstance(given, Source):
+        name, source, origin = "the model", given, None
+    else:
+        content = formats.content_of(given)
+        source, origin = formats.read(content, host_ops=options.host_ops), Origin.of(content)
+        name = content.name if isinstance(content, Path) else "the model"
+    kind = StatefulModel if source.state else LoadedModel
+    model = kind(name, source, options, planner=planner, origin=origin)
+    try:
+        model._warm_up()
+    except BaseException:
+        model.close()
+        raise
+    return model
+
+
+@asynccontextmanager
+async def open_model(
+    source: str | os.PathLike[str] | bytes | Any, **options: Unpack[Keywords]
+) -> AsyncIterator[LoadedModel]:
+    """`load` on another thread, as an ``async with`` block for trio or asyncio.
+
+    Under trio, the memory planner is a task of the block. Leaving it cancels the model's requests
+    and waits for them, so no task or run is left behind.
+    """
+    parsed = Options.parse(options)
+    await checkpoint()
+    async with _planner() as planner:
+        model = await to_thread(lambda: build(source, parsed, planner))
+        async with model:
+            yield model
+
+
+@asynccontextmanager
+async def _planner() -> AsyncIterator[Planner | None]:
+    if current_loop() is not TRIO:
+        yield None
+        return
+    import trio
+
+    planner, failure = Planner(), None
+    async with trio.open_nursery() as nursery:
+        await nursery.start(planner.run)
+        try:
+            yield planner
+        except BaseException as error:
+            failure = error  # raised outside, or the nursery would wrap it in a group
+        nursery.cancel_scope.cancel()
+    if failure is not None:
+        try:
+            raise failure
+        finally:
+            del failure
