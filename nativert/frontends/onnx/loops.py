@@ -76,7 +76,7 @@ def iterate(
 ) -> tuple[list[Value], list[Array]]:
     """Runs ``step`` at most ``limit`` times, if ``begin``. Gives the last state and the stacks.
 
-    Stacked values must keep their shapes. That is checked in each pass or, if ``strict``, proved now.
+    Stacked values must keep their shapes. Each pass checks that, unless ``strict`` proves it.
     """
     types = [schemas.type_of(value) for value in state]
     carried = [hosting.boxed(value) for value in state]

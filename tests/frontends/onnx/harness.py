@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from nativert.frontends.onnx import read
-from nativert.ir import oracle, tracing
+import nativert
+from nativert.ir import tracing
 
 
 def traced(source, feeds, names=None):
@@ -44,9 +44,8 @@ def traced(source, feeds, names=None):
 
 def run(model, feeds, outputs=None, *, host_ops=True):
     """The outputs of a ModelProto, a path or bytes, as a list."""
-    if isinstance(model, onnx.ModelProto):
-        model = model.SerializeToString()
-    return oracle.evaluate(*traced(read(model, host_ops=host_ops), feeds, outputs))
+    with nativert.load(model, host_ops=host_ops) as loaded:
+        return list(loaded.run(feeds, outputs).values())
 
 
 @cache
