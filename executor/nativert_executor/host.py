@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -89,24 +90,34 @@ def store(step: Host, binding: Binding, found: list[Any]) -> None:
 
 
 def uses_trio(function: Callable[..., Any]) -> bool:
-    """Whether a coroutine function, or a function that it refers to, refers to trio."""
+    """Whether a coroutine function refers to trio, itself or through what it wraps or awaits."""
     pending: list[Any] = [function]
-    seen: set[int] = set()
+    seen: dict[int, object] = {}
     while pending:
         item = pending.pop()
         if id(item) in seen:
             continue
-        seen.add(id(item))
+        seen[id(item)] = item
         module = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", "")
         if str(module).partition(".")[0] == "trio":
             return True
-        if inspect.isroutine(item) and hasattr(item, "__code__"):
+        if isinstance(item, ModuleType | type):
+            continue
+        pending += filter(inspect.iscoroutinefunction, getattr(item, "__dict__", {}).values())
+        if isinstance(item, partial):
+            pending += [item.func, *item.args]
+        elif inspect.ismethod(item):
+            pending += [item.__func__, item.__self__]
+        elif inspect.isfunction(item):
             names = inspect.getclosurevars(item)
-            if "trio" in names.unbound:  # imported in the body
+            if "trio" in item.__code__.co_names:
                 return True
-            pending += [*names.nonlocals.values()]
-            pending += [v for v in names.globals.values() if not inspect.isfunction(v)]
-            pending += [v for v in names.globals.values() if inspect.iscoroutinefunction(v)]
-        elif callable(item) and not isinstance(item, type):
-            pending += [getattr(item, "func", None), type(item).__call__]
+            pending += names.nonlocals.values()
+            pending += [v for v in names.globals.values() if not _is_plain_function(v)]
+        elif callable(item):
+            pending.append(type(item).__call__)
     return False
+
+
+def _is_plain_function(item: object) -> bool:
+    return inspect.isfunction(item) and not inspect.iscoroutinefunction(item)

@@ -319,7 +319,13 @@ def test_a_synchronous_call_gives_an_async_step_the_loop_that_it_needs(function)
     async def wrapped(a):
         return await function(a)
 
-    for step in function, wrapped, functools.partial(function):
+    class Operator:
+        async def __call__(self, a):
+            return await self.function(a)
+
+    operator = Operator()
+    operator.function = function
+    for step in function, wrapped, functools.partial(function), operator, operator.__call__:
         assert_array_equal(Executor(hosted(step, forked=True)).run(X)[0], 2 * X + np.sqrt(X))
 
 

@@ -156,7 +156,8 @@ def _take_part() -> Definition:
             front, back = taken >> 8, taken & 0xFF
             left = count - front - back
             break_if(f, left <= 0)
-            size = (left + 1 >> 1).maximum(least).minimum(left)
+            size = (left + 1 >> 1).maximum(least)
+            size = ((left - size) * 2 < least).select(left, size)  # leaves no crumb
             is_own = distance.equals(0)
             after = job << 16 | taken + is_own.select(size << 8, size)
             with f.when(claimed.replace(0, word, after)):
