@@ -1,0 +1,146 @@
+"""The zip that ``torch.export.save`` writes: its JSON, and the raw storages of its tensors."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import struct
+import zipfile
+import zlib
+from functools import partial
+
+import numpy as np
+
+from nativert.frontends.files import File
+from nativert.frontends.pt2.schema import Json, TensorMeta, parse_tensor
+from nativert.ir.dtypes import Data
+from nativert.ir.graph import Weight
+from nativert_executor.errors import ModelError, UnsupportedError
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of an entry's name and extra field
+_EXPORT_AGAIN = "Save it with torch.export.save(torch.export.export(module, inputs), path)."
+
+
+class Archive:
+    """An open archive. Its weights can still be read after it is closed."""
+
+    def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
+        self.name = "the model" if isinstance(source, bytes) else os.fspath(source)
+        self._bytes = source if isinstance(source, bytes) else File.at(source)
+        stream = io.BytesIO(self._bytes) if isinstance(self._bytes, bytes) else self._bytes.path
+        try:
+            self._zip = zipfile.ZipFile(stream)
+        except (zipfile.BadZipFile, OSError) as error:
+            raise ModelError(
+                f"{self.name} is not a whole .pt2 archive ({error}); it may be a cut download"
+            ) from None
+        # Every entry lies in one folder, which is named after the file as it was first saved.
+        self._entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
+        self._shared: dict[tuple[str, TensorMeta], Weight] = {}
+
+    def close(self) -> None:
+        self._zip.close()
+
+    def _entry(self, name: str) -> zipfile.ZipInfo:
+        if name not in self._entries:
+            raise ModelError(f"{self.name} is damaged: it has no entry {name}")
+        return self._entries[name]
+
+    def _json(self, name: str) -> Json:
+        return json.loads(self._zip.read(self._entry(name)))
+
+    def _within(self, folder: str) -> list[str]:
+        names = [n.removeprefix(folder) for n in self._entries if n.startswith(folder)]
+        return [name for name in names if name and not name.endswith("/")]
+
+    def _model_name(self) -> str:
+        names = [n.removesuffix(".json") for n in self._within("models/") if n.endswith(".json")]
+        if "model" in names or len(names) == 1:
+            return "model" if "model" in names else names[0]
+        if names:
+            raise UnsupportedError(
+                f"{self.name} holds several programs ({', '.join(names)}); save each by itself"
+            )
+        if self._within("data/aotinductor/"):
+            kind = "a package that AOTInductor compiled, with no exported program"
+        elif self._within("code/"):
+            kind = "a TorchScript module"
+        elif "data.pkl" in self._entries:
+            kind = "a state dict or another pickle from torch.save, which has no graph"
+        elif "serialized_exported_program.json" in self._zip.namelist():
+            kind = "an export from an old torch, whose weights are pickled"
+        else:
+            kind = "a zip file with no exported program in it"
+        raise ModelError(f"{self.name} is {kind}. {_EXPORT_AGAIN}")
+
+    def program(self) -> Json:
+        return self._json(f"models/{self._model_name()}.json")
+
+    def extra_files(self) -> dict[str, str]:
+        """The text that was saved with ``extra_files``."""
+        entries = {name: self._entry(f"extra/{name}") for name in self._within("extra/")}
+        return {name: self._zip.read(entry).decode() for name, entry in entries.items()}
+
+    def tensors(self, kind: str) -> dict[str, Weight]:
+        """The ``weights`` or the ``constants``, by name. Tied ones are the same `Weight`."""
+        config = f"data/{kind}/{self._model_name()}_{kind}_config.json"
+        if config not in self._entries and self._within(f"data/{kind}/"):
+            raise UnsupportedError(
+                f"{self.name} keeps its {kind} in a pickle, as old versions of torch did, and "
+                "nativert never unpickles. Save it again with a newer torch."
+            )
+        payloads = self._json(config)["config"]
+        if pickled := [name for name, payload in payloads.items() if payload["use_pickle"]]:
+            raise UnsupportedError(
+                f"{self.name} has pickled {kind}, and nativert never unpickles: "
+                f"{', '.join(pickled)}. Replace tensor subclasses and custom objects with plain "
+                "tensors, and export again."
+            )
+        if "byteorder" in self._entries and self._zip.read(self._entry("byteorder")) != b"little":
+            raise UnsupportedError(f"{self.name} was saved on a big-endian machine")
+        return {
+            name: self._weight(name, f"data/{kind}/{item['path_name']}", item["tensor_meta"])
+            for name, item in payloads.items()
+        }
+
+    def _weight(self, name: str, path: str, description: Json) -> Weight:
+        entry, meta = self._entry(path), parse_tensor(description)
+        shape, strides = ([int(n.text) for n in group] for group in (meta.sizes, meta.strides))
+        first, width = int(meta.offset.text), meta.dtype.itemsize
+        span = 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+        start, length = (0, 0) if 0 in shape else (first * width, span * width)
+        if min(first, *shape, *strides, 0) < 0 or start + length > entry.file_size:
+            raise ModelError(
+                f"{self.name} has {entry.file_size} bytes for {name!r}, too few for {meta.dtype} "
+                f"{shape}. It is damaged, or was exported with fake or meta tensors."
+            )
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise UnsupportedError(f"{self.name} was zipped again by a method other than deflate")
+        fetch = partial(_entry_bytes, self._bytes, entry, start, length)
+
+        def read() -> Data:
+            return np.ndarray(shape, meta.dtype, fetch(), 0, [step * width for step in strides])
+
+        return self._shared.setdefault((path, meta), Weight(name, tuple(shape), meta.dtype, read))
+
+
+def _read(source: File | bytes, offset: int, length: int) -> Data:
+    if isinstance(source, File):
+        return source.read(offset, length)
+    if offset + length > len(source):
+        raise ModelError("the model is damaged: an entry runs past the end of the archive")
+    return np.frombuffer(source, np.uint8, length, offset)
+
+
+def _entry_bytes(source: File | bytes, entry: zipfile.ZipInfo, start: int, length: int) -> Data:
+    header = _read(source, entry.header_offset, _LOCAL_HEADER.size).tobytes()
+    begin = entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header))
+    if entry.compress_type == zipfile.ZIP_STORED:
+        return _read(source, begin + start, length)
+    try:
+        packed = _read(source, begin, entry.compress_size).data
+        content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, start + length + 1)
+        return np.frombuffer(content, np.uint8, length, start)
+    except (zlib.error, ValueError) as error:
+        raise ModelError(f"the entry {entry.filename} is damaged: {error}") from None

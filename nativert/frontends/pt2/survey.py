@@ -1,0 +1,101 @@
+"""One walk over a program when it is loaded: its adapters, and the tensors that it writes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from nativert.frontends.pt2.blocks import Branch, Inline, Loop, block_of
+from nativert.frontends.pt2.calls import Binding, bind
+from nativert.frontends.pt2.numbers import operator_named
+from nativert.frontends.pt2.schema import Graph, Name, Node, names_in
+from nativert_executor.errors import ModelError, UnsupportedError
+
+
+@dataclass
+class Plan:
+    """What is known of one graph before it is traced.
+
+    ``bindings`` is by node position. ``bases`` maps each alias to the tensor that owns its storage,
+    and ``written`` has the owners that are written.
+    """
+
+    bindings: dict[int, Binding] = field(default_factory=dict)
+    bases: dict[str, str] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+    def base(self, name: str) -> str:
+        return self.bases.get(name, name)
+
+    def write(self, tensors: Any) -> None:
+        self.written.update(map(self.base, names_in(tensors)))
+
+
+def survey(graph: Graph) -> dict[Graph, Plan]:
+    """A plan for the graph and each of its blocks. All that is unsupported is refused at once."""
+    plans: dict[Graph, Plan] = {}
+    missing: Counter[str] = Counter()
+    _walk(graph, plans, missing)
+    if missing:
+        listed = ", ".join(f"{target} ({count})" for target, count in sorted(missing.items()))
+        raise UnsupportedError(
+            f"the model uses operators that nativert does not have: {listed}. Decompose them "
+            "before saving: torch.export.save(program.run_decompositions(), path)."
+        )
+    return plans
+
+
+def _walk(graph: Graph, plans: dict[Graph, Plan], missing: Counter[str]) -> None:
+    plan = plans[graph] = Plan()
+    defined = set(names_in(graph.inputs))
+    for position, node in enumerate(graph.nodes):
+        _require_defined(node.operands, defined, node.label)
+        defined.update(names_in(node.outputs))
+        for inner in node.operands:
+            if isinstance(inner, Graph):
+                _walk(inner, plans, missing)
+        if (block := block_of(node)) is not None:
+            _follow(node, block, plan, plans)
+        elif (binding := bind(node, graph)) is not None:
+            plan.bindings[position] = binding
+            plan.write([binding.target, binding.updated])
+            if binding.viewed is not None:
+                base = plan.base(binding.viewed.text)
+                plan.bases.update(dict.fromkeys(names_in(node.outputs), base))
+        elif operator_named(node.target) is None:
+            missing[node.target] += 1
+    _require_defined(graph.outputs, defined, "an output")
+
+
+def _require_defined(values: Any, defined: set[str], user: str) -> None:
+    if unknown := sorted(set(names_in(values)) - defined):
+        raise ModelError(f"the model is damaged: {user} uses {unknown}, which nothing defines")
+
+
+def written_operands(block: Graph, operands: list[Any], plan: Plan) -> list[Any]:
+    """The operands that a block, whose plan is given, writes to."""
+    pairs = zip(block.inputs, operands, strict=True)
+    return [x for name, x in pairs if isinstance(name, Name) and name.text in plan.written]
+
+
+def _follow(
+    node: Node, block: Inline | Branch | Loop, plan: Plan, plans: dict[Graph, Plan]
+) -> None:
+    match block:
+        case Inline(body, operands):
+            plan.write(written_operands(body, operands, plans[body]))
+            passed = dict(zip(body.inputs, operands, strict=True))
+            # Results that alias an operand, or each other, go on doing so outside.
+            for inner, outer in zip(names_in(body.outputs), names_in(node.outputs), strict=True):
+                owner = passed.setdefault(Name(plans[body].base(inner)), Name(outer))
+                plan.bases[outer] = plan.base(owner.text)
+        case Branch(_, if_true, if_false, operands):
+            for body in (if_true, if_false):
+                plan.write(written_operands(body, operands, plans[body]))
+        case Loop(test, body, carried, fixed):
+            if any(written_operands(b, carried + fixed, plans[b]) for b in (test, body)):
+                raise UnsupportedError(
+                    f"{node.label}: a loop cannot write to its operands in place; "
+                    "return the new values from its body"
+                )
