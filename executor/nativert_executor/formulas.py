@@ -16,6 +16,10 @@ Tree: TypeAlias = "Formula | list[Any]"
 _ARITHMETIC = {"+": ast.Add(), "*": ast.Mult(), "//": ast.FloorDiv()}
 _COMPARISONS = {"==": ast.Eq(), "!=": ast.NotEq(), "<=": ast.LtE()}
 _CHOICES = {"min": ast.Lt(), "max": ast.Gt()}
+_OPERATORS = {*_ARITHMETIC, *_COMPARISONS, *_CHOICES}
+# Each node gets this as it is made, since `ast.fix_missing_locations` would take most of the time.
+_AT: dict[str, Any] = {"lineno": 1, "col_offset": 0}
+_LOAD, _STORE = ast.Load(), ast.Store()
 
 
 def at_least_zero(formula: Formula) -> Formula:
@@ -29,10 +33,10 @@ def compile_formulas(tree: list[Any], symbol_count: int) -> Callable[..., Any]:
     module = ast.parse("def evaluate(): pass")
     function = module.body[0]
     assert isinstance(function, ast.FunctionDef)
-    function.args.args = [ast.arg(f"s{index}") for index in range(symbol_count)]
-    function.body = [*writer.statements, ast.Return(result)]
+    function.args.args = [ast.arg(f"s{index}", **_AT) for index in range(symbol_count)]
+    function.body = [*writer.statements, ast.Return(result, **_AT)]
     names: dict[str, Callable[..., Any]] = {}
-    exec(compile(ast.fix_missing_locations(module), "<formulas>", "exec"), {}, names)
+    exec(compile(module, "<formulas>", "exec"), {}, names)
     return names["evaluate"]
 
 
@@ -42,18 +46,18 @@ class _Writer:
     def __init__(self, symbol_count: int) -> None:
         self.statements: list[ast.stmt] = []
         self._known: dict[Formula, ast.expr] = {
-            ("symbol", index): ast.Name(f"s{index}", ast.Load()) for index in range(symbol_count)
+            ("symbol", index): ast.Name(f"s{index}", _LOAD, **_AT) for index in range(symbol_count)
         }
 
     def write(self, tree: Tree) -> ast.expr:
         if isinstance(tree, list):
-            return ast.Tuple([self.write(item) for item in tree], ast.Load())
+            return ast.Tuple([self.write(item) for item in tree], _LOAD, **_AT)
         if not isinstance(tree, tuple):
-            return ast.Constant(int(tree))
+            return ast.Constant(int(tree), **_AT)
         known = self._known.get(tree)
         if known is None:
             operator, *operands = tree
-            if operator not in _ARITHMETIC | _COMPARISONS | _CHOICES:
+            if operator not in _OPERATORS:
                 raise ModelError(f"the Program has a formula that means nothing: {tree!r}")
             if operator == "//":
                 operands[1] = ("max", operands[1], 1)
@@ -64,12 +68,12 @@ class _Writer:
     def _apply(self, operator: str, a: ast.expr, b: ast.expr) -> ast.expr:
         value: ast.expr
         if operator in _ARITHMETIC:
-            value = ast.BinOp(a, _ARITHMETIC[operator], b)
+            value = ast.BinOp(a, _ARITHMETIC[operator], b, **_AT)
         elif operator in _CHOICES:
-            value = ast.IfExp(ast.Compare(a, [_CHOICES[operator]], [b]), a, b)
+            value = ast.IfExp(ast.Compare(a, [_CHOICES[operator]], [b], **_AT), a, b, **_AT)
         else:
-            holds = ast.Compare(a, [_COMPARISONS[operator]], [b])
-            value = ast.IfExp(holds, ast.Constant(1), ast.Constant(0))
+            holds = ast.Compare(a, [_COMPARISONS[operator]], [b], **_AT)
+            value = ast.IfExp(holds, self.write(1), self.write(0), **_AT)
         name = f"v{len(self.statements)}"
-        self.statements.append(ast.Assign([ast.Name(name, ast.Store())], value))
-        return ast.Name(name, ast.Load())
+        self.statements.append(ast.Assign([ast.Name(name, _STORE, **_AT)], value, **_AT))
+        return ast.Name(name, _LOAD, **_AT)
