@@ -9,8 +9,8 @@ from nativert import ops
 from nativert.frontends.onnx.operators import activations, pooling, recurrent
 from nativert.frontends.onnx.operators.quantisation import operand, requantised
 from nativert.frontends.onnx.registry import Declined, onnx_op
-from nativert.ir.tracing import specialise
 from nativert.ir.graph import Array
+from nativert.ir.tracing import specialise
 from nativert.ops import quantised, small_types
 from nativert.ops.quantised import Quantised
 
