@@ -44,11 +44,10 @@ class Scope:
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         self._define(self.graph.inputs, inputs)
-        bindings = self.plans[self.graph].bindings
-        for position, node in enumerate(self.graph.nodes):
+        for node, binding in self.plans[self.graph].steps:
             with tracing.origin(node.label):
-                if position in bindings:
-                    results = self._call(node, bindings[position])
+                if binding is not None:
+                    results = self._call(node, binding)
                 elif rule := numbers.operator_named(node.target):
                     results = [rule(*map(as_number, self._get(node.operands)))]
                 else:
@@ -114,7 +113,7 @@ class Scope:
                 self._get(name).write(value)
         if binding.target is not None:
             target = self._get(binding.target)
-            target.write(ops.reshape(result, ()) if target.ndim == 0 else result)
+            target.write(results[0] if target.ndim else ops.reshape(results[0], ()))
             return [target]
         return results
 

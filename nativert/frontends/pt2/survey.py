@@ -12,16 +12,20 @@ from nativert.frontends.pt2.numbers import operator_named
 from nativert.frontends.pt2.schema import Graph, Name, Node, names_in
 from nativert_executor.errors import ModelError, UnsupportedError
 
+Step = tuple[Node, Binding | None]
+
+_LAYOUT_QUERIES = ("aten.sym_stride.", "aten.sym_storage_offset.")
+
 
 @dataclass
 class Plan:
     """What is known of one graph before it is traced.
 
-    ``bindings`` is by node position. ``bases`` maps each alias to the tensor that owns its storage,
+    ``steps`` are the nodes to run, with the bindings of ATen's. ``bases`` maps each alias to the tensor that owns its storage,
     and ``written`` has the owners that are written.
     """
 
-    bindings: dict[int, Binding] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
     bases: dict[str, str] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
 
@@ -49,16 +53,17 @@ def survey(graph: Graph) -> dict[Graph, Plan]:
 def _walk(graph: Graph, plans: dict[Graph, Plan], missing: Counter[str]) -> None:
     plan = plans[graph] = Plan()
     defined = set(names_in(graph.inputs))
-    for position, node in enumerate(graph.nodes):
+    for node in graph.nodes:
         _require_defined(node.operands, defined, node.label)
         defined.update(names_in(node.outputs))
         for inner in node.operands:
             if isinstance(inner, Graph):
                 _walk(inner, plans, missing)
+        binding = bind(node, graph)
+        plan.steps.append((node, binding))
         if (block := block_of(node)) is not None:
             _follow(node, block, plan, plans)
-        elif (binding := bind(node, graph)) is not None:
-            plan.bindings[position] = binding
+        elif binding is not None:
             plan.write([binding.target, binding.updated])
             if binding.viewed is not None:
                 base = plan.base(binding.viewed.text)
@@ -66,6 +71,36 @@ def _walk(graph: Graph, plans: dict[Graph, Plan], missing: Counter[str]) -> None
         elif operator_named(node.target) is None:
             missing[node.target] += 1
     _require_defined(graph.outputs, defined, "an output")
+    plan.steps = _needed(_without_layout_checks(plan.steps), graph)
+
+
+def _without_layout_checks(steps: list[Step]) -> list[Step]:
+    """Export asserts things of strides and offsets, which do not exist here."""
+    kept: list[Step] = []
+    of_layout: set[str] = set()
+    for node, binding in steps:
+        is_derived = not of_layout.isdisjoint(names_in(node.operands))
+        if node.target.startswith(_LAYOUT_QUERIES) or (is_derived and operator_named(node.target)):
+            of_layout.update(names_in(node.outputs))
+        if not (is_derived and _is_assertion(node)):
+            kept.append((node, binding))
+    return kept
+
+
+def _is_assertion(node: Node) -> bool:
+    return not any(names_in(node.outputs))
+
+
+def _needed(steps: list[Step], graph: Graph) -> list[Step]:
+    """Those with an effect, and those that the outputs depend on."""
+    kept, used = [], set(names_in(graph.outputs))
+    for node, binding in reversed(steps):
+        writes = binding is not None and bool(binding.target or binding.updated)
+        is_used = not used.isdisjoint(names_in(node.outputs))
+        if is_used or writes or _is_assertion(node) or block_of(node):
+            kept.append((node, binding))
+            used.update(names_in(node.operands))
+    return kept[::-1]
 
 
 def _require_defined(values: Any, defined: set[str], user: str) -> None:

@@ -164,17 +164,17 @@ def _fft(name: str, *, inverse: bool, onesided: bool) -> None:
         normalization = 1 if norm == "ortho" else 2 * ((norm == "forward") != inverse)
         return _over_axes(z, axes, lengths, normalization, inverse=inverse, onesided=onesided)
 
-    @on_complex(f"fft_{name}")
+    @aten(f"fft_{name}")
     def one(z: Array, n: Size | None = None, dim: int = -1, norm: str | None = None) -> Array:
         return transform(z, [n], dim, norm)
 
-    @on_complex(f"fft_{name}2")
+    @aten(f"fft_{name}2")
     def two(
         z: Array, s: Sizes | None = None, dim: Dims = (-2, -1), norm: str | None = None
     ) -> Array:
         return transform(z, s, dim, norm)
 
-    @on_complex(f"fft_{name}n")
+    @aten(f"fft_{name}n")
     def many(z: Array, s: Sizes | None = None, dim: Dims = None, norm: str | None = None) -> Array:
         return transform(z, s, dim, norm)
 

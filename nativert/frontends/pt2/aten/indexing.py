@@ -185,7 +185,9 @@ def index_reduce(
 
 @aten("index_add")
 def index_add(x: Array, dim: int, index: Array, source: Array, alpha: float = 1) -> Array:
-    return index_reduce(x, dim, index, source if alpha == 1 else source * alpha, "add")
+    return index_reduce(
+        x, dim, index, source if alpha == 1 or x.dtype == BOOL else source * alpha, "add"
+    )
 
 
 @aten("index_fill")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -81,6 +82,25 @@ def einsum(equation: str, tensors: Sequence[Array], path: Sequence[int] | None =
 def bilinear(input1: Array, input2: Array, weight: Array, bias: Array | None = None) -> Array:
     product = ops.einsum("...i,oij,...j->...o", input1, weight, input2)
     return product if bias is None else product + bias
+
+
+@aten("_trilinear", PROMOTED)
+def trilinear(
+    i1: Array,
+    i2: Array,
+    i3: Array,
+    expand1: list[int],
+    expand2: list[int],
+    expand3: list[int],
+    sumdim: list[int],
+    unroll_dim: int = 1,
+) -> Array:
+    letters = ascii_lowercase[: i1.ndim + len(expand1)]
+    a, b, c, result = (
+        "".join(letter for axis, letter in enumerate(letters) if axis not in absent)
+        for absent in (expand1, expand2, expand3, sumdim)
+    )
+    return ops.einsum(f"{a},{b},{c}->{result}", i1, i2, i3)
 
 
 @aten("tensordot", PROMOTED)

@@ -16,7 +16,7 @@ from nativert.ir import sizes
 from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import describe, specialise
+from nativert.ir.tracing import can_guard, describe, guard, specialise
 
 Sizes = Sequence[Size]
 
@@ -84,11 +84,16 @@ def unsqueeze(x: Mutable, dim: int) -> Mutable:
 
 
 @aten("squeeze", VIEWED)
-def squeeze(x: Mutable, dim: Dims = None, *, recorded: Recorded) -> Mutable:
-    # Export takes a symbolic size not to be 1, and the nodes that follow count on that rank.
-    chosen = ops.all_axes(dim if x.ndim else None, x.ndim)
-    axes = [axis for axis in chosen if recorded.source.sizes[axis].hint == 1]
-    return x.reshaped(lambda y: ops.squeeze(y, axes))
+def squeeze(x: Mutable, dim: Dims = None) -> Mutable:
+    ones = [
+        axis for axis in ops.all_axes(dim if x.ndim else None, x.ndim) if _is_one(x.shape[axis])
+    ]
+    return x.reshaped(lambda y: ops.squeeze(y, ones))
+
+
+def _is_one(length: Size) -> bool:
+    """Export takes a length that depends on data not to be 1."""
+    return can_guard(length) and guard(sizes.equal(length, 1))
 
 
 @aten("permute", VIEWED)
