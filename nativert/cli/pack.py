@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 
 import nativert_planner
+from nativert.cli import text
+from nativert.cli.job import Destination
 from nativert_planner import ALGORITHMS, Algorithm, lower_bound, read_csv, write_csv
 
 
@@ -15,7 +17,7 @@ from nativert_planner import ALGORITHMS, Algorithm, lower_bound, read_csv, write
     "-o",
     metavar="OUT.csv",
     required=True,
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    type=Destination(),
     help="Where to write the buffers with their offsets.",
 )
 @click.option(
@@ -37,16 +39,25 @@ from nativert_planner import ALGORITHMS, Algorithm, lower_bound, read_csv, write
     show_default=True,
     help="auto improves a skyline plan; search is for hard instances, and needs numba.",
 )
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def pack(
-    source: str, output: Path, capacity: int | None, seconds: float | None, algorithm: Algorithm
+    source: str,
+    output: Path,
+    capacity: int | None,
+    seconds: float | None,
+    algorithm: Algorithm,
+    as_json: bool,
 ) -> None:
     """Pack the buffers in a CSV file into one arena.
 
     IN.csv has the columns id, lower, upper and size, and may have alignment. A buffer is live
     during [lower, upper). OUT.csv has those columns, and offset.
+
+    \b
+    Examples:
+      nativert pack buffers.csv -o plan.csv
+      nativert pack hard.csv -o plan.csv --algorithm search --capacity 1048576
     """
-    if not output.parent.is_dir():
-        raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
     try:
         table = read_csv(source)
         if capacity is not None and capacity < (bound := lower_bound(table.buffers)):
@@ -63,6 +74,10 @@ def pack(
         write_csv(output, table, plan)
     except (ValueError, OSError, ModuleNotFoundError) as error:
         raise click.ClickException(str(error)) from error
+    if as_json:
+        sizes = {"arena_bytes": plan.total, "live_bytes": plan.lower_bound}
+        text.emit({"buffers": len(table.buffers), **sizes})
+        return
     excess = plan.total / plan.lower_bound - 1 if plan.total else 0
     click.echo(
         f"{len(table.buffers)} buffers in {plan.total} bytes, "

@@ -49,7 +49,8 @@ class Model(ABC):
     def __init__(self, name: str, options: Options, planner: Planner | None = None) -> None:
         self.name, self.options = name, options
         self._programs = Programs(name, options, planner)
-        self._forget_latest()
+        self._entries = _NO_ENTRIES  # of the Program used last
+        self._brief: Variant | None = None  # set if the last async run was made on the loop
 
     @property
     @abstractmethod
@@ -186,7 +187,7 @@ class Model(ABC):
 
     def _forget_latest(self) -> None:
         self._entries = _NO_ENTRIES
-        self._brief: Variant | None = None
+        self._brief = None
 
     def _warm_up(self) -> None:
         """Compiles for ``warmup``, and runs it unless that could have an effect."""

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from nativert.ir.dtypes import Data
 from nativert.model.options import Options
-from nativert.model.requests import Request
+from nativert.model.requests import Request, Traced
 from nativert_executor import Program, UnsupportedError
 
 if TYPE_CHECKING:
-    from nativert.ir.graph import Weight
+    from nativert.compiler import Compiled
+    from nativert.ir.graph import Graph, Weight
 
 
 @dataclass(frozen=True)
@@ -32,26 +33,52 @@ class Recipe:
 
 
 def compile_request(
-    request: Request, options: Options, replaced: Mapping[Weight, Weight]
+    request: Request, options: Options, replaced: Mapping[Weight, Weight], *, must_batch: bool
 ) -> tuple[Program, Recipe, Sequence[Any]]:
     """The Program for a request, and the request's arguments for it."""
+    traced = request.trace()
+    graph = traced.graph
+    batched = prove_rows(graph, insist=must_batch) if options.max_batch > 1 else ()
+    compiled = compile_traced(traced, options, replaced)
+    has_effect = any(node.primitive in ("draw", "host") for node in graph.body.walk())
+    is_pure = not has_effect and not graph.written
+    recipe = Recipe(traced.note, compiled.weights, graph.baked, batched, is_pure)
+    return compiled.program, recipe, traced.arguments
+
+
+def compile_traced(traced: Traced, options: Options, replaced: Mapping[Weight, Weight]) -> Compiled:
+    """All that the compiler gives, for those who look inside it."""
     from nativert.compiler import compile_graph
 
-    traced = request.trace()
-    graph, replaced = traced.graph, {**traced.replaced, **replaced}
-    refuse_baked(graph.baked, replaced)
-    batched: tuple[int, ...] = ()
-    compiled = compile_graph(
-        graph,
+    replaced = {**traced.replaced, **replaced}
+    refuse_baked(traced.graph.baked, replaced)
+    return compile_graph(
+        traced.graph,
         fuse=options.fuse,
         in_place=options.in_place,
         precision=options.precision,
         replaced=replaced,
     )
-    has_effect = any(node.primitive in ("draw", "host") for node in graph.body.walk())
-    is_pure = not has_effect and not graph.written
-    recipe = Recipe(traced.note, compiled.weights, graph.baked, batched, is_pure)
-    return compiled.program, recipe, traced.arguments
+
+
+def prove_rows(graph: Graph, *, insist: bool) -> tuple[int, ...]:
+    """The inputs that carry the batch. Without a proof it gives none, or if it insists, raises."""
+    from nativert.model import rows
+
+    try:
+        return rows.batched_inputs(graph)
+    except rows.MixedRowsError as reason:
+        if insist and not any(x.size == 0 for x in graph.body.parameters):
+            raise cannot_batch(str(reason)) from None
+        return ()
+
+
+def cannot_batch(reason: str) -> UnsupportedError:
+    """The refusal of ``max_batch``."""
+    return UnsupportedError(
+        f"max_batch needs a model whose rows are independent, but {reason}. "
+        "Merging requests could change their answers, so leave max_batch out."
+    )
 
 
 def refuse_baked(baked: frozenset[Weight], replaced: Mapping[Weight, Weight]) -> None:

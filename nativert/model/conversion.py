@@ -32,7 +32,8 @@ def _shared(tensor: Any) -> Data:
     if str(getattr(tensor, "dtype", "")) == "torch.bfloat16":  # which NumPy's DLPack refuses
         import ml_dtypes
 
-        return np.from_dlpack(tensor.view(sys.modules["torch"].int16)).view(ml_dtypes.bfloat16)
+        bits = np.from_dlpack(tensor.view(sys.modules["torch"].int16))
+        return bits.view(np.dtype(ml_dtypes.bfloat16))
     return np.asarray(tensor) if hasattr(tensor, "__array__") else np.from_dlpack(tensor)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,14 @@ from nativert.frontends.source import Convention, Source, TensorInfo
 from nativert.ir.graph import Weight
 from nativert.model import conventions
 from nativert.model.base import Model, Names, Out, inliner
+from nativert.model.compiling import cannot_batch, prove_rows
 from nativert.model.conversion import converted
 from nativert.model.options import Feeds, Options, suggestion
 from nativert.model.requests import Entries, Request, Traced
+from nativert.model.samples import sample
 from nativert.model.signature import Signature
 from nativert.model.streams import Stream
-from nativert_executor import Executor, InputError, Planner
+from nativert_executor import ExecutionError, Executor, InputError, Planner
 
 if TYPE_CHECKING:
     from nativert.ir.graph import Array
@@ -85,8 +88,17 @@ class LoadedModel(Model):
         """The result of a call, from all the outputs by name."""
         return self.convention.result([outputs[name] for name in self.signature.outputs])
 
+    def _warm_up(self) -> None:
+        if self.options.max_batch > 1 and not self.options.warmup:
+            # If made-up inputs do not suit the model, the first real ones decide.
+            with suppress(InputError, ExecutionError):
+                graph = self._run_request(sample(self.inputs, batch=2), None).trace().graph
+                self._programs.can_batch = bool(prove_rows(graph, insist=True))
+        super()._warm_up()
+
     def update_weights(self, weights: Feeds) -> None:
-        known, changes = self.source.weights, {}
+        known = self.source.weights
+        changes: dict[Weight, Weight] = {}
         for name, value in weights.items():
             if name not in known:
                 raise InputError(
@@ -130,6 +142,8 @@ class StatefulModel(LoadedModel):
         return self.stream()
 
     def _warm_up(self) -> None:
+        if self.options.max_batch > 1:
+            raise cannot_batch("it keeps state between calls")
         self._own.reset()  # made now, before threads can race to make it
         super()._warm_up()
 

@@ -71,6 +71,8 @@ class Programs(ForkSafe):
         """Newest first: it exists because the others' guards failed last."""
         self.replaced: Mapping[Weight, Weight] = {}
         """The weights that have been updated. Each update makes a new mapping."""
+        self.can_batch = False
+        """Once one graph is proved, another that cannot be just runs its requests one by one."""
         self.is_closed = False
         self.merged_requests = 0
         self._workspace, self._counter = options.workspace or Workspace(), Counter(options.seed)
@@ -131,7 +133,10 @@ class Programs(ForkSafe):
     def _compile(self, request: Request) -> Match:
         options, start = self.options, time.perf_counter()
         reason = self.explain(request) if logger.isEnabledFor(logging.INFO) else None
-        program, recipe, arguments = compile_request(request, options, self.replaced)
+        program, recipe, arguments = compile_request(
+            request, options, self.replaced, must_batch=not self.can_batch
+        )
+        self.can_batch |= bool(recipe.batched)
         executor = Executor(
             program,
             name=self.name,

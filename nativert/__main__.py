@@ -1,0 +1,6 @@
+"""``python -m nativert``."""
+
+from nativert.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="nativert")
