@@ -59,7 +59,10 @@ def quantise(x: Array, scale: Array, zero: Array, *, saturate: bool = True) -> A
 
 def quantise_dynamically(x: Array) -> Quantised:
     """Spreads uint8 over the range of ``x``, stretched to include zero."""
-    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    # By rows first, which fuses with the normalisation that usually comes before.
+    rows = -1 if x.ndim else None
+    low = ops.minimum(ops.min(ops.min(x, rows, keepdims=True)), 0)
+    high = ops.maximum(ops.max(ops.max(x, rows, keepdims=True)), 0)
     scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
     zero = ops.cast(ops.rint(ops.clip(-low / scale, 0, 255)), np.uint8)
     return Quantised(quantise(x, scale, zero), scale, zero)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
@@ -48,7 +49,7 @@ def _taps(
         indices, shares, inside = zip(*corner, strict=True)
         term = ops.gather(pixels, [image, *indices])
         if kernel:
-            term = term * ops.unsqueeze(math.prod(shares), -1)
+            term = term * ops.unsqueeze(reduce(operator.mul, shares), -1)
         if outside == "zeros":
             term = ops.where(ops.unsqueeze(reduce(ops.minimum, inside), -1), term, 0)
         yield term

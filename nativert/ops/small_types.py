@@ -20,7 +20,8 @@ def limits(dtype: DType) -> tuple[int, int]:
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     from ml_dtypes import iinfo
 
-    return iinfo(dtype).min, iinfo(dtype).max
+    info = iinfo(dtype)  # type: ignore[no-untyped-call]
+    return info.min, info.max
 
 
 def widen(x: Array, dtype: DType = FLOAT32) -> Array:
@@ -47,7 +48,7 @@ def narrow_floats(x: Array, dtype: DType, *, saturate: bool) -> Array:
         with np.errstate(all="ignore"):
             return int(np.array(value).astype(dtype).view(np.uint8))
 
-    info, x = finfo(dtype), ops.cast(x, FLOAT32)
+    info, x = finfo(dtype), ops.cast(x, FLOAT32)  # type: ignore[no-untyped-call]
     largest, sign = code(float(info.max)), code(-1.0) ^ code(1.0)
     magnitude = ops.where(ops.absolute(x) < 2.0**30, ops.absolute(x), 2.0**30)
     exponent = ops.maximum((ops.bitcast(magnitude, INT32) >> 23) - 127, int(info.minexp))

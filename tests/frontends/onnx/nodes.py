@@ -10,7 +10,7 @@ from tests.frontends.onnx.harness import assert_same, normal, run, run_onnxrunti
 
 @dataclass
 class Fed:
-    """An input of the model, with symbolic axes but for ``fixed``. Plain arrays are stored in it."""
+    """An input, with symbolic axes but for ``fixed``. Plain arrays are stored in the model."""
 
     value: np.ndarray
     fixed: tuple = ()

@@ -4,8 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from nativert.frontends.onnx import read
+from nativert.ops import ggml
 from tests.frontends.onnx import harness
 from tests.frontends.onnx.harness import normal, run
 from tests.frontends.onnx.nodes import Fed, compare, fed, floats, integers, one_node
@@ -91,6 +93,24 @@ def test_embeddings_of_few_bits():
     compare("ms.GatherBlockQuantized", integers(U8, 10, 16), rows, scales(10, 2), block_size=16)
     table = (integers(I8, 10, 32) // 16).astype(ml_dtypes.int4)
     compare("ms.GatherBlockQuantized", table, rows, scales(10, 2), table[:, :2], block_size=16)
+
+
+def test_quantised_embeddings():
+    words = np.int32([[1, 5, 2], [7, 0, 0]])
+    tables = [integers(U8, *shape) for shape in [(8, 16), (6, 16), (2, 16), (16,), (16,)]]
+    inputs = Fed(words), Fed(words % 2), *tables, Fed(np.sign(words))
+    compare("ms.QEmbedLayerNormalization", *inputs, *scales(5), *integers(U8, 5), outputs=2)
+
+
+@pytest.mark.parametrize("name", ggml.FORMATS)
+def test_gguf_blocks_decode_as_in_onnx(name):
+    layout = ggml.FORMATS[name]
+    data = integers(U8, 6 * layout.size) & 0xFB  # no scale is NaN
+    options = {"format": f"gguf:{name}", "shape": [3, 2 * layout.count], "opset": 29}
+    model, feeds = one_node("DequantizePacked", data, **options)
+    with np.errstate(over="ignore"):
+        expected = ReferenceEvaluator(model).run(None, feeds)
+    harness.assert_same(run(model, feeds, host_ops=False), expected, 1e-6, 0)
 
 
 def test_quantised_lstm_is_near_onnxruntime():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nativert import ops
-from nativert.frontends.onnx.operators import activations, pooling, recurrent
+from nativert.frontends.onnx.operators import activations, microsoft_layers, pooling, recurrent
 from nativert.frontends.onnx.operators.quantisation import operand, requantised
 from nativert.frontends.onnx.registry import Declined, onnx_op
 from nativert.ir.graph import Array
@@ -133,6 +133,17 @@ def gather_block_quantized(
     picked = q.rearranged(lambda x: ops.take(ops.broadcast_to(x, table.shape), rows, axis))
     exists = ops.reshape(exists, (*indices.shape, *[1] * (table.ndim - axis - 1)))
     return ops.where(exists, quantised.dequantise(picked, scales.dtype), 0)
+
+
+@onnx_op("QEmbedLayerNormalization", domain=_DOMAIN)
+def quantised_embed_layer_normalization(
+    words: Array, segments: Array | None, *inputs: Any, epsilon: float = 1e-12
+) -> tuple[Array, ...]:
+    ops.require(len(inputs) == 16, f"it needs 18 inputs; got {len(inputs) + 2}")
+    parts = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    tables: list[Any] = [None if part[0] is None else _real(*part) for part in parts]
+    arguments = [*tables, inputs[5]]
+    return microsoft_layers.embed_layer_normalization(words, segments, *arguments, epsilon=epsilon)
 
 
 @onnx_op("DynamicQuantizeLSTM", domain=_DOMAIN)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from nativert import ops
-from nativert.frontends.onnx.registry import onnx_op
+from nativert.frontends.onnx.registry import Declined, onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
 from nativert.frontends.onnx.values import scalar
-from nativert.frontends.onnx.windows import kernel_window
+from nativert.frontends.onnx.windows import Ints, kernel_window
 from nativert.ir.dtypes import FLOAT32, DType, is_native
 from nativert.ir.graph import Array
 from nativert.ir.tracing import describe
-from nativert.ops import quantised, small_types
+from nativert.ops import ggml, quantised, small_types
 from nativert.ops.quantised import Quantised
 
 
@@ -85,6 +86,14 @@ def dequantize_linear(
     own = scale.dtype if is_native(scale.dtype) else FLOAT32
     dtype = dtype_of(output_dtype) if output_dtype else own
     return quantised.dequantise(operand(x, scale, zero, axis, block_size), dtype)
+
+
+@onnx_op("DequantizePacked")
+def dequantize_packed(x: Array, *, format: str, shape: Ints, output_dtype: int = 1) -> Array:
+    if (layout := ggml.FORMATS.get(format.removeprefix("gguf:"))) is None:
+        raise Declined(f"the format {format!r} is not translated")
+    blocks = ops.reshape(x, (math.prod(shape) // layout.count, layout.size))
+    return ops.cast(ops.reshape(layout.decode(blocks), shape), dtype_of(output_dtype))
 
 
 @onnx_op("DynamicQuantizeLinear")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -20,7 +20,7 @@ from nativert.ops import padding, resizing
 _LEGACY = "legacy"
 """Before opset 11, nearest rounds down when enlarging and up when shrinking."""
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": ops.floor,
     "ceil": ops.ceil,
     "round_prefer_floor": lambda x: ops.ceil(x - 0.5),

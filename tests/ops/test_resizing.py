@@ -1,0 +1,30 @@
+"""Scaled lengths stay symbolic, and are those that floating point gives."""
+
+import numpy as np
+import pytest
+
+from nativert import ops
+from nativert.ir import sizes
+from nativert.ops.resizing import scaled_length
+from tests.native import traced
+
+
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "scale", [2, 0.5, 0.7, 0.6, 1 / 3, 1.3, 2.3, 0.58, 1 / 49, 13 / 11, 2**0.5]
+)
+def test_scaled_lengths_agree_with_floats_wherever_their_guards_hold(scale, real):
+    def scaled(x):
+        return ops.iota(scaled_length(x.shape[0], float(real(scale)), np.dtype(real)))
+
+    graphs = []
+    for length in range(1, 1000):
+
+        def value(size, length=length):
+            return sizes.evaluate(size, lambda _: length)
+
+        graph = next((g for g in graphs if all(map(value, g.guards))), None)
+        if graph is None:
+            graphs.append(graph := traced(scaled, [np.empty(length)], ["n"]))
+        assert value(graph.body.results[0].shape[0]) == int(real(length) * real(scale)), length
+    assert len(graphs) <= (1 if scale in (2, 0.5) else 20)
