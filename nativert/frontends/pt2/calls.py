@@ -50,13 +50,14 @@ def bind(node: Node, graph: Graph) -> Binding | None:
     namespace, name, overload = (*node.target.split("."), "", "")[:3]
     tensors = [graph.tensors.get(name) for name in names_in([node.operands, node.outputs])]
     is_complex = any(meta is not None and meta.dtype.kind == "c" for meta in tensors)
+    name = name if namespace == "aten" else f"{namespace}::{name}"
     pure = _functional(name)
     # Functionalised graphs spell each view `name_copy`.
     copied = _find(pure.removesuffix("_copy"), overload, is_complex)
     adapter = _find(name, overload, is_complex) or _find(pure, overload, is_complex)
     is_copy = adapter is None and copied is not None and copied.operands is VIEWED
     adapter = copied if is_copy else adapter
-    if namespace != "aten" or adapter is None:
+    if adapter is None:
         return None
 
     first = tuple(node.operands[:1])
@@ -91,7 +92,8 @@ def _is_view(node: Node, graph: Graph) -> bool:
 
 def _runs(meta: TensorMeta) -> list[Any]:
     """The strides at which a walk over the elements, last axis first, starts a new run."""
-    runs, expected = [], None
+    runs: list[Any] = []
+    expected = None
     for size, stride in zip(meta.sizes[::-1], meta.strides[::-1], strict=True):
         if size.hint is None or stride.hint is None:
             # Sizes that depend on data have no example, so only a plain last axis can be told.

@@ -1,4 +1,4 @@
-"""The graphs of ``model.json`` as plain records. The format is ``torch/_export/serde/schema.py``."""
+"""The graphs of ``model.json`` as records. The format is ``torch/_export/serde/schema.py``."""
 
 from __future__ import annotations
 
@@ -97,7 +97,8 @@ def parse_dtype(code: int) -> DType:
     if code in _ML_DTYPES:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, _ML_DTYPES[code]))
+        scalar: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[code])
+        return np.dtype(scalar)
     if code not in _DTYPES:
         name = {9: "complex32", 11: "complex128"}.get(code, f"torch's scalar type {code}")
         raise UnsupportedError(f"the model has tensors of {name}, which nativert cannot hold")

@@ -21,8 +21,8 @@ _LAYOUT_QUERIES = ("aten.sym_stride.", "aten.sym_storage_offset.")
 class Plan:
     """What is known of one graph before it is traced.
 
-    ``steps`` are the nodes to run, with the bindings of ATen's. ``bases`` maps each alias to the tensor that owns its storage,
-    and ``written`` has the owners that are written.
+    ``steps`` are the nodes to run, each with its binding if it is an operator on tensors. ``bases``
+    maps each alias to the tensor that owns its storage. ``written`` has the owners written to.
     """
 
     steps: list[Step] = field(default_factory=list)
@@ -45,7 +45,8 @@ def survey(graph: Graph) -> dict[Graph, Plan]:
         listed = ", ".join(f"{target} ({count})" for target, count in sorted(missing.items()))
         raise UnsupportedError(
             f"the model uses operators that nativert does not have: {listed}. Decompose them "
-            "before saving: torch.export.save(program.run_decompositions(), path)."
+            "before saving: torch.export.save(program.run_decompositions(), path). Any that "
+            "remain must be rewritten with other operators."
         )
     return plans
 

@@ -7,17 +7,24 @@ from functools import cache
 import numpy as np
 import pytest
 
+from nativert import load
 from nativert.frontends.pt2 import read
 from nativert.frontends.pt2.aten.registry import COMPLEX, REAL
 from nativert.frontends.pt2.calls import bind
 from nativert.frontends.pt2.schema import Graph, Node
-from tests.frontends.pt2.cases import GROUPS
+from tests.frontends.pt2 import array_cases, layer_cases
 from tests.frontends.pt2.exporting import assert_matches, export, to_numpy, torch
-from tests.frontends.pt2.harness import load
+from tests.frontends.pt2.groups import Group
 
 pytestmark = pytest.mark.torch
 leaves = torch.utils._pytree.tree_leaves
 
+GROUPS = {
+    name.lower(): group
+    for module in (array_cases, layer_cases)
+    for name, group in vars(module).items()
+    if isinstance(group, Group)
+}
 PLAIN = [(name, dtype, False) for name, group in GROUPS.items() for dtype in group.dtypes]
 DECOMPOSED = [(name, group.dtypes[0], True) for name, group in GROUPS.items()]
 
@@ -115,7 +122,8 @@ def test_the_cases_reach_every_adapter():
     plans = [plan for archive in archives for plan in read(archive).function.plans.values()]
     reached = {b.adapter.function for plan in plans for _, b in plan.steps if b is not None}
     adapters = [*REAL.items(), *COMPLEX.items()]
-    assert [name for name, adapter in adapters if adapter.function not in reached] == []
+    missed = [name for name, adapter in adapters if adapter.function not in reached]
+    assert missed == ["transformers::grouped_mm_fallback"]  # which test_architectures reaches
 
 
 def overloads(name):
@@ -132,7 +140,7 @@ def fits(operator):
 
 
 def test_every_registered_name_fits_an_operator_of_torch():
-    assert [name for name in REAL if not any(map(fits, overloads(name)))] == []
+    assert [name for name in REAL if "::" not in name and not any(map(fits, overloads(name)))] == []
 
 
 def test_the_core_set_is_covered_but_for_gradients():

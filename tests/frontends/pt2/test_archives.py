@@ -7,11 +7,11 @@ import zipfile
 import numpy as np
 import pytest
 
+from nativert import load
 from nativert.frontends.pt2 import read
 from nativert.frontends.pt2.expressions import Expression
 from nativert_executor.errors import ExecutionError, InputError, ModelError, UnsupportedError
 from tests.frontends.pt2.archives import LEAF, Builder, container, symbol, zipped
-from tests.frontends.pt2.harness import load
 
 BATCH = symbol("s0")
 WEIGHT = np.arange(6, dtype="float32").reshape(2, 3)
@@ -40,7 +40,8 @@ def test_an_archive_runs_from_a_path_or_from_bytes(compression, tmp_path):
 def test_reading_imports_neither_torch_nor_sympy_nor_onnx(tmp_path):
     (tmp_path / "model.pt2").write_bytes(linear().archive("y"))
     script = (
-        "import sys; from nativert.frontends.pt2 import read; read(sys.argv[1]);"
+        "import sys; from nativert import load
+from nativert.frontends.pt2 import read; read(sys.argv[1]);"
         "assert not {'torch', 'sympy', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.pt2"], check=True)

@@ -7,10 +7,10 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
+from nativert import load
 from nativert.frontends.pt2 import read
 from nativert_executor.errors import ExecutionError, InputError
 from tests.frontends.pt2.exporting import as_module, assert_matches, export, to_numpy, torch
-from tests.frontends.pt2.harness import load
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore")]
 both_forms = pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
@@ -149,9 +149,9 @@ def test_cond_on_data_and_on_a_size(decompose):
 def test_while_loop(decompose):
     def function(x, limit):
         def body(count, y):
-            return count + 1, y * 2 + x[count % 3]
+            return count + 1, y * 2 + x * count
 
-        return torch.while_loop(lambda count, y: y.sum() < limit, body, (0, x + 1))
+        return torch.while_loop(lambda count, y: y.sum() < limit, body, (torch.tensor(0), x + 1))
 
     archive = export(function, torch.rand(3), torch.tensor(50.0), decompose=decompose)
     agree(function, archive, *((torch.rand(3), torch.tensor(limit)) for limit in (500.0, -1.0)))

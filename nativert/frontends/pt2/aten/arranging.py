@@ -8,7 +8,7 @@ from functools import reduce
 
 from nativert import ops
 from nativert.frontends.mutable import Mutable
-from nativert.frontends.pt2.aten.promotion import operand, per_axis, with_axis
+from nativert.frontends.pt2.aten.promotion import operand, with_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, aten
 from nativert.ir import sizes
 from nativert.ir.dtypes import INT64
@@ -100,7 +100,7 @@ def flip(x: Array, dims: Sequence[int]) -> Array:
 def roll(x: Array, shifts: Sizes, dims: Sequence[int] = ()) -> Array:
     if not dims:
         return ops.reshape(roll(ops.flatten(x), shifts, [0]), x.shape)
-    for shift, dim in zip(per_axis(shifts, 1), per_axis(dims, 1), strict=True):
+    for shift, dim in zip(shifts, dims, strict=True):
         if (length := x.shape[dim]) != 0:
             moved = shift % length
             x = ops.concat(ops.split(x, [length - moved, moved], dim)[::-1], dim)

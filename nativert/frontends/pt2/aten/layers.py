@@ -13,10 +13,12 @@ from nativert.frontends.pt2.aten.creation import eye, tril
 from nativert.frontends.pt2.aten.promotion import operand
 from nativert.frontends.pt2.aten.randomness import dropout
 from nativert.frontends.pt2.aten.registry import PROMOTED, WIDENED, aten
-from nativert.ir import sizes
+from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import BOOL, FLOAT64, DType, widened
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
+from nativert.ir.tracing import located, specialise
+from nativert_executor.errors import UnsupportedError
 
 Triple = tuple[Array, Array, Array]
 
@@ -39,6 +41,28 @@ def mm(x: Array, mat2: Array) -> Array:
 @aten("_int_mm")
 def int_mm(x: Array, mat2: Array, *, dtype: DType) -> Array:
     return ops.matmul(x, mat2, dtype)
+
+
+@aten("_grouped_mm")
+def grouped_mm(x: Array, mat2: Array, offs: Array | None = None) -> Array:
+    """A mixture of experts: the rows up to each offset are multiplied by a matrix of their own."""
+    if offs is None:
+        return ops.matmul(x, mat2)
+    if (x.ndim, mat2.ndim) != (2, 3):
+        raise UnsupportedError(located("only rows can be grouped, against a stack of matrices"))
+    ends = ops.concat([ops.full([1], 0, offs.dtype), offs], 0)
+    counts = ops.slice_axis(ends, 0, 1, None) - ops.slice_axis(ends, 0, 0, -1)
+    ops.check(ops.all(counts >= 0) & ops.all(offs <= x.shape[0]), "the offsets do not fit the rows")
+    lengths = [ops.measure(ops.select(counts, 0, i)) for i in range(specialise(offs.size))]
+    parts = [ops.narrow(x, 0, sizes.total(lengths[:i]), n) for i, n in enumerate(lengths)]
+    joined = ops.concat([ops.matmul(y, ops.select(mat2, 0, i)) for i, y in enumerate(parts)], 0)
+    shape = x.shape[0], mat2.shape[2]
+    return primitives.pad(joined, operand(0, joined.dtype), before=(0, 0), shape=shape)
+
+
+@aten("transformers::grouped_mm_fallback")
+def grouped_mm_fallback(x: Array, weight: Array, offs: Array) -> Array:
+    return grouped_mm(x, weight, offs)
 
 
 @aten("mv", PROMOTED)

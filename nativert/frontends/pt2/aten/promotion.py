@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nativert import ops
 from nativert.ir.dtypes import BOOL, FLOAT32, INT64, DType, is_float
 from nativert.ir.graph import Array, Operand
+from nativert.ir.sizes import Size
 
 Dims: TypeAlias = int | Sequence[int] | None
-_Item = TypeVar("_Item")
 
 
 def _category(dtype: DType) -> int:
@@ -53,7 +53,7 @@ def largest(dtype: DType) -> float:
         return float(np.finfo(dtype).max)
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
 def with_axis(x: Array) -> Array:
@@ -66,7 +66,7 @@ def reduced(x: Array, dim: Dims) -> tuple[int, ...]:
     return ops.all_axes(None if dim == [] or x.ndim == 0 else dim, x.ndim)
 
 
-def per_axis(values: _Item | Sequence[_Item], rank: int) -> list[_Item]:
+def per_axis(values: Size | Sequence[Size], rank: int) -> list[Any]:
     """One value may stand for all spatial axes."""
     listed = list(values) if isinstance(values, Sequence) else [values]
     return listed * rank if len(listed) == 1 else listed

@@ -59,7 +59,10 @@ class Adapter:
 
 
 REAL: dict[str, Adapter] = {}
-"""By ``name.overload``, or by ``name`` for every overload that fits."""
+"""By ``name.overload``, or by ``name`` for every overload that fits.
+
+An operator outside ATen is ``namespace::name``.
+"""
 
 COMPLEX: dict[str, Adapter] = {}
 """Those that take the place of `REAL`'s where an argument or a result is complex."""
