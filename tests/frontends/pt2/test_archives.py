@@ -37,11 +37,10 @@ def test_an_archive_runs_from_a_path_or_from_bytes(compression, tmp_path):
         np.testing.assert_array_equal(load(source)(ones(5, 3)), ones(5, 3) @ WEIGHT.T, strict=True)
 
 
-def test_reading_imports_neither_torch_nor_sympy_nor_onnx(tmp_path):
+def test_serving_imports_neither_torch_nor_sympy_nor_onnx(tmp_path):
     (tmp_path / "model.pt2").write_bytes(linear().archive("y"))
     script = (
-        "import sys; from nativert import load
-from nativert.frontends.pt2 import read; read(sys.argv[1]);"
+        "import sys, nativert; nativert.load(sys.argv[1])([[1.0, 2.0, 3.0]]);"
         "assert not {'torch', 'sympy', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.pt2"], check=True)
