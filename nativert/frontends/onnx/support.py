@@ -42,7 +42,7 @@ def check(graph: Graph, context: Context, *, host_ops: bool) -> None:
         key = node.domain, node.op_type, node.opset
         if key not in verdicts:
             verdicts[key] = _problem(node, host_ops)
-        if (problem := verdicts[key]) is not None:
+        if (problem := verdicts[key] or _fault_of_reference(node)) is not None:
             name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
             problems.setdefault((name, problem), []).append(node)
     if problems:
@@ -92,6 +92,13 @@ def _check_arity(node: Node) -> None:
     missing += [f"attribute {name!r}" for name in required if name not in node.attributes]
     if missing:
         raise ModelError(f"{node.label} is invalid: it lacks its {' and '.join(missing)}")
+
+
+def _fault_of_reference(node: Node) -> str | None:
+    # It couples the pairwise probabilities with a dot product, where libsvm multiplies elements.
+    if node.op_type == "SVMClassifier" and len(node.attributes.get("prob_a", ())) > 1:
+        return "onnx.reference gets its probabilities wrong for three or more classes"
+    return None
 
 
 def _problem(node: Node, host_ops: bool) -> str | None:

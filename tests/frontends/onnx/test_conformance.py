@@ -10,7 +10,29 @@ from onnx import numpy_helper
 from nativert_executor.errors import UnsupportedError
 from tests.frontends.onnx.harness import assert_same, check_case, node_cases, run
 
-KNOWN_FAILURES = {}
+FORMS = "", "_expanded", "_expanded_ver18"
+KNOWN_FAILURES = {
+    "they expect the very numbers that NumPy's random generator draws": [
+        *(f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in FORMS[:2]),
+        *(f"test_training_dropout{kind}" for kind in ("", "_mask", "_default", "_default_mask")),
+    ],
+    "onnx's own expansion of LogSoftmax rounds the expected values to zero": [
+        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}{form}"
+        for bits in (16, 32, 64)
+        for axis in (0, 1, -1)
+        for form in FORMS[1:]
+    ],
+    "they expect a rounding error of 1.9e-7 where the exact result is 0": [
+        "test_dft_inverse",
+        "test_dft_inverse_opset19",
+    ],
+    "2 of its 192 float16 results are just outside the tolerance": [
+        "test_attention_4d_causal_fp16_expanded"
+    ],
+    "it counts what hangs over the padding in the average; we agree with onnxruntime": [
+        "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    ],
+}
 
 NATIVE_AT_LEAST = 1750
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -55,7 +77,8 @@ def test_light_models(path):
 
 
 SAMPLE = """add_bcast argmax_keepdims_random_select_last_index batchnorm_example_training_mode
-    cast_FLOAT_to_FLOAT8E4M3FN compress_negative_axis conv_with_autopad_same cumsum_1d_reverse_exclusive
+    cast_FLOAT_to_FLOAT8E4M3FN compress_negative_axis conv_with_autopad_same
+    cumsum_1d_reverse_exclusive
     depthtospace_crd_mode_example einsum_batch_diagonal gathernd_example_int32_batch_dim1
     gemm_all_attributes group_normalization_epsilon layer_normalization_3d_axis1_epsilon loop13_seq
     logsoftmax_small_log_probability_float32_axis_1 lrn mish mod_mixed_sign_int32

@@ -145,6 +145,17 @@ def test_a_classifier_gives_labelled_scores():
     assert_like_onnxruntime(model, {"x": normal(6, 2)}, host_ops=True)
 
 
+def test_a_case_that_the_reference_gets_wrong_is_refused():
+    model = parsed(
+        """g (float[n, 2] x) => (label, scores) {
+            label, scores = ai.onnx.ml.SVMClassifier<prob_a = [1.0, 1.0, 1.0]>(x)
+        }""",
+        domains=', "ai.onnx.ml": 1',
+    )
+    with pytest.raises(UnsupportedError, match="three or more classes"):
+        read(model.SerializeToString())
+
+
 def test_errors_name_the_node():
     model = parsed("g (float[n] x, int64[m] i) => (float[m] y) { [lookup] y = Gather(x, i) }")
     with pytest.raises(ExecutionError, match="Gather 'lookup'"):
