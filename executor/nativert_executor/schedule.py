@@ -10,7 +10,6 @@ from nativert_executor.errors import ExecutionError, ModelError, OverlapError
 from nativert_executor.formulas import at_least_zero
 from nativert_executor.native.linker import Library
 from nativert_executor.native.records import Operation, StepRecord
-from nativert_executor.native.target import current_target
 from nativert_executor.program import (
     Fork,
     Formula,
@@ -65,7 +64,7 @@ class Schedule:
             self.output_places.append(len(self.values))
             self.values += map(at_least_zero, program.tensors[output.tensor].shape)
         self._value_places: dict[Formula, int] = {}
-        self._library = Library(program.code, current_target()) if program.code else None
+        self._library = Library(program.code) if program.code else None
         self._functions: dict[str, int] = {}
         self._arguments: list[object] = []
         self.steps = (StepRecord * len(steps))(*map(self._record, range(len(steps)), steps))

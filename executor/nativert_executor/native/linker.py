@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nativert_executor.native.builder import Definition
-from nativert_executor.native.target import Target
+from nativert_executor.native.elf import Image, NeedsLinkerError
+from nativert_executor.native.target import Target, current_target
+
+if TYPE_CHECKING:
+    from nativert_executor.native.builder import Definition
 
 # llvmlite's own lock has no fork handler. This one is held around every use, and across a fork.
 _lock = threading.RLock()
@@ -76,7 +79,23 @@ def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:
 class Library:
     """Object files loaded into this process. Their code is freed with this object."""
 
-    def __init__(self, code: Iterable[bytes], target: Target) -> None:
+    def __init__(self, code: Sequence[bytes], target: Target | None = None) -> None:
+        self._loaded: Image | _Engine
+        try:
+            self._loaded = Image(code)
+        except NeedsLinkerError:
+            self._loaded = _Engine(code, target or current_target())
+
+    def address(self, name: str) -> int:
+        if not (address := self._loaded.address(name)):
+            raise LookupError(f"the object code does not define {name}")
+        return address
+
+
+class _Engine:
+    """LLVM's own linker, which knows every format and CPU."""
+
+    def __init__(self, code: Sequence[bytes], target: Target) -> None:
         with _llvm() as llvm:
             context = llvm.create_context()
             module = llvm.parse_assembly("", context)
@@ -91,8 +110,6 @@ class Library:
     def address(self, name: str) -> int:
         with _lock:
             address: int = self._engine.get_function_address(name)
-        if not address:
-            raise LookupError(f"the object code does not define {name}")
         return address
 
 

@@ -50,7 +50,7 @@ class Runtime:
 
     def __init__(self, code: bytes) -> None:
         self.code = code
-        self._library = library = Library([code], current_target())
+        self._library = library = Library([code])
         memory = mmap.mmap(-1, ctypes.sizeof(records.Pool), flags=mmap.MAP_PRIVATE)
         self.pool = records.Pool.from_buffer(memory)
         self.pool_address = addressof(self.pool)
