@@ -45,7 +45,7 @@ class Assembly:
         self._symbols: dict[Symbol, int] = {THREADS: target_form.LANES}
         self._formulas: dict[Size, Formula] = {}
         self._buffers: list[Buffer] = []
-        self._sizes: list[Size] = []
+        self._tenants: list[Sequence[Storage]] = []
         self._buffer_of: dict[Storage, int] = {}
         self._tensors: list[Tensor] = []
         self._tensor_of: dict[Storage, int] = {}
@@ -123,7 +123,7 @@ class Assembly:
     def _add_buffer(self, tenants: Sequence[Storage], size: Size, **fields: int) -> None:
         self._buffer_of |= dict.fromkeys(tenants, len(self._buffers))
         self._buffers.append(Buffer(tenants[0].kind, self._formula(size), **fields))
-        self._sizes.append(size)
+        self._tenants.append(tenants)
 
     def _add_other(self, root: Storage) -> None:
         if root not in self._buffer_of:
@@ -210,8 +210,9 @@ class Assembly:
         if not control.symbols:
             return ()
         found = []
-        for index, size in enumerate(self._sizes):
-            late = [symbol for symbol in sizes.symbols(size) if symbol in self._defined]
+        for index, tenants in enumerate(self._tenants):
+            symbols = (symbol for x in tenants for n in x.shape for symbol in sizes.symbols(n))
+            late = [symbol for symbol in symbols if symbol in self._defined]
             if late and max(late, key=self._defined.__getitem__) in control.symbols:
                 found.append(index)
         return tuple(found)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, reduce
 from itertools import count
@@ -21,6 +22,9 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 
 LARGEST = 2**48
 """No axis is longer than an address space."""
+
+_MOST_TERMS = 32
+"""Proofs about longer polynomials take long, and seldom succeed."""
 
 _serials = count()
 
@@ -34,9 +38,13 @@ class Atom:
     ceiling: Size | None = None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.key == other.key
+        return self is other or (isinstance(other, Atom) and self.key == other.key)
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(self.key)
 
     @cached_property
@@ -251,6 +259,8 @@ def bounds(size: Size) -> tuple[float, float]:
 def highest(size: Size) -> Size:
     """An upper bound, with each atom that has a ceiling taken to its worst end."""
     parts = []
+    if all(atom.ceiling is None for monomial in terms(size) for atom in monomial):
+        return size
     for monomial, factor in terms(size).items():
         factors: list[Size] = [atom.size for atom in monomial]
         if all(atom.bounds[0] >= 0 for atom in monomial):
@@ -262,7 +272,10 @@ def highest(size: Size) -> Size:
 
 
 def _never_positive(size: Size) -> bool:
-    return bounds(size)[1] <= 0 or (isinstance(size, Polynomial) and bounds(highest(size))[1] <= 0)
+    if bounds(size)[1] <= 0:
+        return True
+    is_hopeless = bounds(size)[0] > 0 or len(terms(size)) > _MOST_TERMS
+    return not is_hopeless and bounds(highest(size))[1] <= 0
 
 
 def known(condition: Size) -> bool:
@@ -329,6 +342,9 @@ def ceil_divide(a: Size, b: Size) -> Size:
 
 def floor_divide(a: Size, b: Size) -> Size:
     """Python's ``//``. A symbolic divisor must not be negative, and counts as 1 where it is 0."""
+    if len(terms(a)) * len(terms(b)) > _MOST_TERMS and bounds(b)[0] >= 0:
+        exact = divide_exactly(a, b)
+        return Operation("//", a, b).size if exact is None else exact
     if isinstance(b, int) and b < 0:
         return floor_divide(-a, -b)
     if isinstance(b, int) and (isinstance(a, int) or b <= 1):
@@ -340,8 +356,11 @@ def floor_divide(a: Size, b: Size) -> Size:
         return Operation("//", a, b).size
     # (g*x + y) // (g*d) is x // d where 0 <= y < g: an index inside a block leaves the block alone.
     ((divisor, scale),) = terms(b).items()
-    for monomial, factor in terms(rest).items():
-        common = from_terms({tuple(x for x in divisor if x in monomial): math.gcd(factor, scale)})
+    commons = (
+        from_terms({tuple(x for x in divisor if x in monomial): math.gcd(factor, scale)})
+        for monomial, factor in terms(rest).items()
+    )
+    for common in dict.fromkeys(commons):
         if common != 1 and common != b and (smaller := divide_exactly(b, common)) is not None:
             whole, part = _long_division(rest, common)
             if _never_positive(-part) and _never_positive(part + 1 - common):
@@ -366,15 +385,15 @@ def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
     lead, scale = next(iter(terms(b).items()))
     quotient: Size = 0
     while True:
+        step = {}
         for monomial, factor in terms(a).items():
-            others = list(monomial)
-            if all(x in others and not others.remove(x) for x in lead):  # type: ignore[func-returns-value]
-                if (factor % scale == 0 or not monomial) and factor // scale:
-                    step = from_terms({tuple(others): factor // scale})
-                    quotient, a = quotient + step, a - step * b
-                    break
-        else:
+            rest = Counter(monomial)
+            rest.subtract(lead)
+            if min(rest.values(), default=0) >= 0 and (factor % scale == 0 or not monomial):
+                step[tuple(rest.elements())] = factor // scale
+        if (part := from_terms(step)) == 0:
             return quotient, a
+        quotient, a = quotient + part, a - part * b
 
 
 _SIMPLIFIERS: dict[str, Callable[..., Size]] = {

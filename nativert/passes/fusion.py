@@ -74,15 +74,18 @@ def decide(body: Block, *, fuse: bool = True) -> Fusion:
             return False
         if node.primitive == "pad":
             return True
-        if any(use.repeats or use.block is not owners[node] for use in uses):
+        if any(use.block is not owners[node] for use in uses):
             return False
+        # One cheap operation on one stored array is quicker done again than stored.
+        full = [x for x in node.operands if x.primitive != "broadcast"]
+        is_cheap = node.primitive == "map" and SCALARS[node.attributes["operation"]].cost == 1
+        if any(use.repeats for use in uses):
+            return is_cheap and len(full) == 1 and full[0].is_static
         if node.primitive in ("reduce", "convolve"):
             return len(uses) == 1 and all(use.may_reduce for use in uses)
         if len(uses) == 1 or node.primitive not in POINTWISE:
             return len(uses) == 1 and node.primitive in (*POINTWISE, "gather")
-        # One cheap operation on one stored array is quicker done twice than stored.
-        full = [x for x in node.operands if x.primitive != "broadcast"]
-        is_cheap = node.primitive != "map" or SCALARS[node.attributes["operation"]].cost == 1
+        is_cheap |= node.primitive != "map"
         is_few = len(uses) == 2 and not any(use.is_factor for use in uses)
         return is_cheap and is_few and len(full) == 1 and is_stored_anyway(full[0])
 

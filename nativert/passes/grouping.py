@@ -157,9 +157,13 @@ def group(stages: Sequence[Stage], *, fuse: bool) -> list[Group]:
         reads, writes = _roots(stage.reads), _roots(stage.writes)
         after = [written_by.get(root, -1) for root in reads | writes]
         place = max([-1, *after, *(read_by.get(root, -1) for root in writes)])
+        # Failing that, a neighbour that reads the same rows saves a pass over them.
+        is_sibling = any(read_by.get(root) == len(groups) - 1 > place for root in reads)
         rows = None
-        if fuse and place >= 0 and _can_group(stage) and _can_group(groups[place].stages[0]):
-            rows = _shared_rows([stage, *groups[place].stages], groups[place].rows, checker)
+        for choice in [place] * (place >= 0) + [len(groups) - 1] * is_sibling:
+            if rows is None and fuse and _can_group(stage) and _can_group(groups[choice].stages[0]):
+                joined, place = [stage, *groups[choice].stages], choice
+                rows = _shared_rows(joined, groups[choice].rows, checker)
         if rows is None:
             place = len(groups)
             groups.append(Group([stage]))

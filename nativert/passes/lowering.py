@@ -213,12 +213,11 @@ class _Lowering:
         self._storage[x], self._movable[storage] = storage, self._segment
 
     def _product_order(self, x: Array, product: Array) -> tuple[int, ...]:
-        """Rows may be stored in any order, so they take the one that a lone transpose asks for."""
+        """Rows may be stored in any order, so they take the one that a transpose asks for."""
         own = result_order(product)
-        match self._fusion.users[x]:
-            case [Array(primitive="transpose") as user] if user.attributes["order"][-1] == own[-1]:
-                return user.attributes["order"]  # type: ignore[no-any-return]
-        return own
+        users = (user for user in self._fusion.users[x] if isinstance(user, Array))
+        orders = (user.attributes["order"] for user in users if user.primitive == "transpose")
+        return next((order for order in orders if order[-1] == own[-1]), own)
 
     def _order(self, x: Array, index: Shape, value: Expression) -> tuple[int, ...]:
         """The order of the largest array read, so that layouts carry through pointwise work."""

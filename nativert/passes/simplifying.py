@@ -35,20 +35,28 @@ def _reduced(node: Array) -> Array:
 
 
 def _reduce_in_blocks(node: Array) -> Array | None:
-    """A long reduction with few results goes in two steps, for more threads and less rounding."""
-    if node.primitive != "reduce" or node.is_static or not sizes.known(node.size <= 4):
+    """A long reduction goes in two steps, for more threads and less rounding."""
+    if node.primitive != "reduce" or node.is_static:
         return None
     (x,), operation, axes = node.operands, node.attributes["operation"], node.attributes["axes"]
-    length = ops.count(x, axes)
-    if sizes.known(length <= 4 * _BLOCK) or axes != tuple(range(axes[0], axes[-1] + 1)):
+    length, after = ops.count(x, axes), sizes.product(x.shape[axes[-1] + 1 :])
+    block = _BLOCK if after == 1 else _BLOCK // 16
+    if sizes.known(length <= block):
         return None
-    if any(n != 1 for n in x.shape[axes[-1] + 1 :]):
+    for first in range(len(axes) - 1, 0, -1):
+        inner = ops.count(x, axes[first:])
+        if sizes.estimate(inner) >= 32 or (len(axes) == 2 and not sizes.known(node.size <= 4)):
+            rows = primitives.reduce(x, operation=operation, axes=axes[first:])
+            return primitives.reduce(rows, operation=operation, axes=axes[:first])
+    is_run = all(x.shape[axis] == 1 for axis in range(axes[0], axes[-1]) if axis not in axes)
+    before = sizes.product(x.shape[: axes[0]])
+    if not (is_run and sizes.known(before <= 4) and sizes.estimate(after) <= 256):
         return None
-    blocks = sizes.ceil_divide(length, _BLOCK)
-    rows = primitives.reshape(x, shape=(node.size, length))
+    blocks, each = sizes.ceil_divide(length, block), sizes.minimum(length, block)
+    rows = primitives.reshape(x, shape=(before, length, after))
     fill = ops.constant(identity(operation, x.dtype), x.dtype)
-    rows = primitives.pad(rows, fill, before=(0, 0), shape=(node.size, blocks * _BLOCK))
-    partial = primitives.reshape(rows, shape=(node.size, blocks, _BLOCK))
+    rows = primitives.pad(rows, fill, before=(0, 0, 0), shape=(before, blocks * each, after))
+    partial = primitives.reshape(rows, shape=(before, blocks, each, after))
     for axis in (2, 1):
         partial = primitives.reduce(partial, operation=operation, axes=(axis,))
     return primitives.reshape(partial, shape=node.shape)
