@@ -136,6 +136,11 @@ class Parser:
     def _node(self, proto: onnx.NodeProto) -> Node:
         domain, outputs = domain_of(proto.domain), _trimmed(proto.output)
         owner = outputs[0] if outputs else proto.name
+        # Protobuf gives bytes for a string that is not UTF-8.
+        words = proto.op_type, domain, *(a.name for a in proto.attribute)
+        has_types = all(a.type or a.ref_attr_name for a in proto.attribute)
+        if not (has_types and all(isinstance(word, str) for word in words)):
+            raise ModelError(f"the node that makes {owner!r} is damaged")
         attributes = {a.name: self.attribute(a, owner) for a in proto.attribute}
         opset = self.opsets.get(domain, 1)
         return Node(proto, domain, proto.op_type, opset, _trimmed(proto.input), outputs, attributes)

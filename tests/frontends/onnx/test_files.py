@@ -104,6 +104,7 @@ def archive():
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS"),
         (b"\n<!DOCTYPE html>\n<html><body>Not found</body></html>", "web page"),
         (product().SerializeToString()[:3000], "cut short"),
+        (product().SerializeToString().replace(b"MatMul", b"Mat\xfful"), "damaged"),
         (pickle.dumps({"weight": [1.0]}), "state dict"),
         (archive(), "zip archive"),
         (b'\x10\0\0\0\0\0\0\0{"w":{"dtype":1}}', "safetensors"),
