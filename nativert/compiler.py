@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nativert.assembly import Assembly
+from nativert.cache.folder import Folder
 from nativert.ir.dtypes import Data
 from nativert.ir.graph import Array, Graph, Weight
 from nativert.passes import fusion
@@ -38,11 +39,12 @@ def compile_graph(
     in_place: bool = True,
     precision: str = "float32",
     replaced: Mapping[Weight, Weight] = {},
+    folder: Folder | None = None,
 ) -> Compiled:
     target = current_target()
     graph = simplify(graph)
     lowered = lower(graph, fusion.decide(graph.body, fuse=fuse), target)
     items = schedule(lowered.items, fuse=fuse, in_place=in_place)
     parts = Assembly(graph, lowered, items, target, in_place=in_place)
-    program = replace(parts.program, weights=realise(parts.recipes, replaced))
+    program = replace(parts.program, weights=realise(parts.recipes, replaced, folder))
     return Compiled(program, graph, parts.nodes, tuple(parts.recipes))

@@ -12,6 +12,7 @@ from nativert.model.requests import Request, Traced
 from nativert_executor import Program, UnsupportedError
 
 if TYPE_CHECKING:
+    from nativert.cache.folder import Folder
     from nativert.compiler import Compiled
     from nativert.ir.graph import Graph, Weight
 
@@ -30,23 +31,34 @@ class Recipe:
     baked: frozenset[Weight]
     batched: tuple[int, ...]
     is_pure: bool
+    is_cached: bool = False
 
 
 def compile_request(
-    request: Request, options: Options, replaced: Mapping[Weight, Weight], *, must_batch: bool
+    request: Request,
+    options: Options,
+    replaced: Mapping[Weight, Weight],
+    *,
+    must_batch: bool,
+    folder: Folder | None = None,
 ) -> tuple[Program, Recipe, Sequence[Any]]:
     """The Program for a request, and the request's arguments for it."""
     traced = request.trace()
     graph = traced.graph
     batched = prove_rows(graph, insist=must_batch) if options.max_batch > 1 else ()
-    compiled = compile_traced(traced, options, replaced)
+    compiled = compile_traced(traced, options, replaced, folder)
     has_effect = any(node.primitive in ("draw", "host") for node in graph.body.walk())
     is_pure = not has_effect and not graph.written
     recipe = Recipe(traced.note, compiled.weights, graph.baked, batched, is_pure)
     return compiled.program, recipe, traced.arguments
 
 
-def compile_traced(traced: Traced, options: Options, replaced: Mapping[Weight, Weight]) -> Compiled:
+def compile_traced(
+    traced: Traced,
+    options: Options,
+    replaced: Mapping[Weight, Weight],
+    folder: Folder | None = None,
+) -> Compiled:
     """All that the compiler gives, for those who look inside it."""
     from nativert.compiler import compile_graph
 
@@ -58,6 +70,7 @@ def compile_traced(traced: Traced, options: Options, replaced: Mapping[Weight, W
         in_place=options.in_place,
         precision=options.precision,
         replaced=replaced,
+        folder=folder,
     )
 
 

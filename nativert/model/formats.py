@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from nativert.frontends.files import Storage
 from nativert.frontends.source import Source
-from nativert_executor import ModelError
 
 _ZIP = b"PK\x03\x04"
 
@@ -34,25 +34,12 @@ def content_of(given: Any) -> Path | bytes:
     )
 
 
-def read(content: Path | bytes, *, host_ops: bool) -> Source:
+def read(storage: Storage, *, host_ops: bool) -> Source:
     """A zip can only be a ``.pt2``. Each front end says what a file is if it is not its kind."""
-    if _start(content) == _ZIP:
+    if storage.model.read(0, min(len(_ZIP), storage.model.size)).tobytes() == _ZIP:
         from nativert.frontends import pt2
 
-        return pt2.read(content)
+        return pt2.read(storage)
     from nativert.frontends import onnx
 
-    return onnx.read(content, host_ops=host_ops)
-
-
-def _start(content: Path | bytes) -> bytes:
-    if isinstance(content, bytes):
-        return content[: len(_ZIP)]
-    try:
-        if content.exists() and not content.is_file():
-            kind = "a folder" if content.is_dir() else "not a regular file"
-            raise ModelError(f"{content} is {kind}. Give the path of an .onnx or .pt2 file.")
-        with content.open("rb") as stream:
-            return stream.read(len(_ZIP))
-    except OSError as error:
-        raise ModelError(f"cannot read {content}: {error.strerror}") from error
+    return onnx.read(storage, host_ops=host_ops)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +21,12 @@ from nativert.model.options import Feeds, Options, suggestion
 from nativert.model.requests import Entries, Request, Traced
 from nativert.model.samples import sample
 from nativert.model.signature import Signature
+from nativert.model.stored import Stored
 from nativert.model.streams import Stream
 from nativert_executor import ExecutionError, Executor, InputError, Planner
 
 if TYPE_CHECKING:
+    from nativert.cache.shelf import Shelf
     from nativert.ir.graph import Array
     from nativert.model.references import Origin
 
@@ -39,6 +42,7 @@ class LoadedModel(Model):
         *,
         planner: Planner | None = None,
         origin: Origin | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
         super().__init__(name, options, planner)
         self._source: Source | None = source
@@ -47,6 +51,9 @@ class LoadedModel(Model):
         self._metadata = MappingProxyType(dict(source.metadata))
         self.signature = Signature(source.inputs, source.outputs, source.mutated)
         self.convention: Convention = source.convention or conventions.Plain(self.signature)
+        if shelf is not None:
+            request_for = partial(FeedsRequest, weakref.proxy(self), is_call=False)
+            self._programs.stored = Stored(shelf, options, request_for)
 
     @property
     def source(self) -> Source:
@@ -92,9 +99,13 @@ class LoadedModel(Model):
         if self.options.max_batch > 1 and not self.options.warmup:
             # If made-up inputs do not suit the model, the first real ones decide.
             with suppress(InputError, ExecutionError):
-                graph = self._run_request(sample(self.inputs, batch=2), None).trace().graph
-                self._programs.can_batch = bool(prove_rows(graph, insist=True))
+                stored, prove = self._programs.stored, self._prove_rows
+                self._programs.can_batch = stored.shelf.fact("rows", prove) if stored else prove()
         super()._warm_up()
+
+    def _prove_rows(self) -> bool:
+        graph = self._run_request(sample(self.inputs, batch=2), None).trace().graph
+        return bool(prove_rows(graph, insist=True))
 
     def update_weights(self, weights: Feeds) -> None:
         known = self.source.weights
@@ -118,6 +129,7 @@ class LoadedModel(Model):
             array.flags.writeable = False
             changes[old] = Weight(name, old.shape, old.dtype, array.view)
         self._programs.replace_weights(changes)
+        self._forget_latest()
 
     def close(self) -> None:
         super().close()

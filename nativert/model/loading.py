@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
+from nativert.cache.folder import Folder
+from nativert.cache.shelf import open_shelf
+from nativert.frontends.files import Storage
 from nativert.frontends.source import Source
 from nativert.model import formats
 from nativert.model.loaded import LoadedModel, StatefulModel
@@ -35,13 +39,16 @@ def load(source: str | os.PathLike[str] | bytes | Any, **options: Unpack[Keyword
 def build(given: Any, options: Options, planner: Planner | None = None) -> LoadedModel:
     """`load`, for options that have been parsed."""
     if isinstance(given, Source):
-        name, source, origin = "the model", given, None
+        name, source, origin, shelf = "the model", given, None, None
     else:
         content = formats.content_of(given)
-        source, origin = formats.read(content, host_ops=options.host_ops), Origin.of(content)
+        storage, origin = Storage(content), Origin.of(content)
+        read = partial(formats.read, storage, host_ops=options.host_ops)
+        folder = Folder.chosen() if options.cache else None
+        source, shelf = open_shelf(folder, storage, read, options.host_ops)
         name = content.name if isinstance(content, Path) else "the model"
     kind = StatefulModel if source.state else LoadedModel
-    model = kind(name, source, options, planner=planner, origin=origin)
+    model = kind(name, source, options, planner=planner, origin=origin, shelf=shelf)
     try:
         model._warm_up()
     except BaseException:

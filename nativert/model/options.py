@@ -6,7 +6,6 @@ import operator
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from typing import Any, Literal, Self, TypeAlias, TypedDict, get_args
 
 from nativert_executor import LayoutSettings, Observer, Workspace
@@ -31,6 +30,7 @@ class Keywords(TypedDict, total=False):
     warmup: Sequence[Feeds]
     seed: int | None
     observer: Observer | None
+    cache: bool
     fuse: bool
     in_place: bool
     limiter: AbstractAsyncContextManager[Any] | None
@@ -54,6 +54,7 @@ class Options:
         warmup: Feeds to compile and plan for at once, so that no request has to wait.
         seed: Makes random operators repeat.
         observer: Called with a `StepEvent` before and after each step.
+        cache: Whether compiled code and packed weights are kept on disk for the next start.
         fuse: Whether neighbouring operators share a kernel.
         in_place: Whether a step may write over a tensor that dies there.
         limiter: Held around each blocking host step of an async run.
@@ -72,6 +73,7 @@ class Options:
     warmup: Sequence[Feeds] = ()
     seed: int | None = None
     observer: Observer | None = None
+    cache: bool = True
     fuse: bool = True
     in_place: bool = True
     limiter: AbstractAsyncContextManager[Any] | None = None
@@ -118,7 +120,7 @@ _LEAST = {
     "seed": 0,
 }
 _KINDS: dict[str, tuple[type, str]] = {
-    **dict.fromkeys(("debug", "host_ops", "fuse", "in_place"), (bool, "True or False")),
+    **dict.fromkeys(("debug", "host_ops", "cache", "fuse", "in_place"), (bool, "True or False")),
     "layout": (LayoutSettings, "a nativert.LayoutSettings"),
     "workspace": (Workspace, "a nativert.Workspace"),
     "limiter": (AbstractAsyncContextManager, "a limiter or a semaphore, for `async with`"),
@@ -127,4 +129,6 @@ _KINDS: dict[str, tuple[type, str]] = {
 
 def suggestion(name: object, names: Sequence[str]) -> str:
     """A sentence that offers the nearest of ``names``, if one is near."""
+    from difflib import get_close_matches
+
     return "".join(f" Did you mean {near!r}?" for near in get_close_matches(str(name), names, 1))

@@ -7,13 +7,17 @@ import logging
 import threading
 import time
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from nativert.cache.folder import Folder
+from nativert.cache.shelf import load_driver
 from nativert.model.compiling import Recipe, compile_request, refuse_baked
 from nativert.model.options import Options
 from nativert.model.requests import Entries, Request
 from nativert.model.statistics import Statistics
+from nativert.model.stored import Stored, UnmatchedProgramError
 from nativert_executor import (
     Counter,
     ExecutionError,
@@ -73,11 +77,13 @@ class Programs(ForkSafe):
         """The weights that have been updated. Each update makes a new mapping."""
         self.can_batch = False
         """Once one graph is proved, another that cannot be just runs its requests one by one."""
+        self.stored: Stored | None = None
+        """The disk cache, for a model that was read from a file."""
         self.is_closed = False
         self.merged_requests = 0
         self._workspace, self._counter = options.workspace or Workspace(), Counter(options.seed)
         self._history: collections.Counter[str] = collections.Counter()
-        self._compiles = 0
+        self._compiles = self._cache_hits = 0
         super().__init__()
 
     def _start(self) -> None:
@@ -133,9 +139,14 @@ class Programs(ForkSafe):
     def _compile(self, request: Request) -> Match:
         options, start = self.options, time.perf_counter()
         reason = self.explain(request) if logger.isEnabledFor(logging.INFO) else None
-        program, recipe, arguments = compile_request(
-            request, options, self.replaced, must_batch=not self.can_batch
-        )
+        if folder := options.cache and Folder.chosen():
+            load_driver(folder)
+        if (stored := self.stored) and not self.replaced:
+            program, recipe, arguments = stored.obtain(request, must_batch=not self.can_batch)
+        else:
+            program, recipe, arguments = compile_request(
+                request, options, self.replaced, must_batch=not self.can_batch
+            )
         self.can_batch |= bool(recipe.batched)
         executor = Executor(
             program,
@@ -156,8 +167,10 @@ class Programs(ForkSafe):
         if len(self.variants) >= options.max_programs:
             self._retire(min(self.variants, key=lambda old: old.used))
         self.variants = (variant, *self.variants)
-        self._compiles += 1
-        logger.info("%s compiled in %.2f s: %s", self.name, time.perf_counter() - start, reason)
+        self._compiles += not recipe.is_cached
+        self._cache_hits += recipe.is_cached
+        made = "came from the cache" if recipe.is_cached else "compiled"
+        logger.info("%s %s in %.2f s: %s", self.name, made, time.perf_counter() - start, reason)
         if self.is_closed:
             self.close()
             self.check_open()
@@ -178,9 +191,15 @@ class Programs(ForkSafe):
             replaced, variants = {**self.replaced, **changes}, self.variants
             for variant in variants:
                 refuse_baked(variant.recipe.baked, replaced)
-            prepared = [variant.recipe.weights(replaced) for variant in variants]
-            for variant, weights in zip(variants, prepared, strict=True):
-                variant.executor.swap_weights(weights)
+            prepared = {}
+            for variant in variants:
+                with suppress(UnmatchedProgramError):
+                    prepared[variant] = variant.recipe.weights(replaced)
+            for variant in variants:
+                if variant in prepared:
+                    variant.executor.swap_weights(prepared[variant])
+                else:
+                    self._retire(variant)
             self.replaced = replaced
 
     def statistics(self) -> Statistics:
@@ -192,6 +211,7 @@ class Programs(ForkSafe):
         figures |= {
             "held_bytes": self._workspace.nbytes if figures["frames"] else 0,
             "compiles": self._compiles,
+            "cache_hits": self._cache_hits,
             "programs": len(variants),
             "queued": self.queue.waiting + len(self._awaiting),
             "merged_requests": self.merged_requests,
@@ -204,7 +224,7 @@ class Programs(ForkSafe):
 
     def close(self) -> None:
         """Does not wait: a compilation under way closes its own Program."""
-        self.is_closed, self.replaced = True, {}
+        self.is_closed, self.replaced, self.stored = True, {}, None
         self.queue.close()
         for variant in self.variants:
             variant.executor.close()

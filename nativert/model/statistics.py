@@ -17,12 +17,14 @@ class Statistics(nativert_executor.Statistics):
 
     Attributes:
         compiles: How many Programs have been compiled.
-        programs: How many of them are kept.
+        cache_hits: How many have come from the disk cache instead.
+        programs: How many are kept.
         queued: Async requests that are waiting for their turn.
         merged_requests: Requests that have shared a run with others, through ``max_batch``.
     """
 
     compiles: int
+    cache_hits: int
     programs: int
     queued: int
     merged_requests: int

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import nativert
+from nativert.frontends.files import Storage
 from nativert.frontends.onnx import wire
-from nativert.frontends.onnx.files import Storage
 from nativert.onnxruntime.binding import IOBinding, OrtValue
 from nativert.onnxruntime.description import ModelMetadata, NodeArg, argument_of, metadata_of
 from nativert.onnxruntime.options import RunOptions, SessionOptions

@@ -7,20 +7,18 @@ have equal recipes share the result.
 from __future__ import annotations
 
 import hashlib
-import mmap
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import count
 
-import numpy as np
-
+from nativert.cache.folder import Folder
+from nativert.cache.weights import Pending, keep
 from nativert.ir import sizes
 from nativert.ir.dtypes import Data, is_float, is_native
 from nativert.ir.graph import VIEWS, Array, Block, Weight, ancestors
 from nativert.ir.oracle import Oracle
-from nativert_executor.program import ALIGNMENT
 
-_HUGE_PAGE = 2 << 20
 _store: weakref.WeakValueDictionary[bytes, Data] = weakref.WeakValueDictionary()
 _serials: weakref.WeakKeyDictionary[Weight, int] = weakref.WeakKeyDictionary()
 _next_serial = count()
@@ -50,15 +48,27 @@ def folded_nodes(body: Block) -> set[Array]:
     return folded
 
 
-def realise(recipes: Sequence[Array], replaced: Mapping[Weight, Weight]) -> tuple[Data, ...]:
-    """The recipes' values, aligned and row-major, with ``replaced`` weights read in their stead."""
+def realise(
+    recipes: Sequence[Array], replaced: Mapping[Weight, Weight], folder: Folder | None = None
+) -> tuple[Data, ...]:
+    """The recipes' values, aligned and row-major, with ``replaced`` weights read in their stead.
+
+    Given a folder of the disk cache, they are mapped from there.
+    """
+
+    def compute(recipe: Array) -> Data:
+        value: Data = Oracle(lambda weight: replaced.get(weight, weight).read()).value(recipe)
+        return value
+
     keys = _digests(recipes, replaced)
     held = {key: value for key in keys if (value := _store.get(key)) is not None}
-    missing = {key: recipe for key, recipe in zip(keys, recipes, strict=True) if key not in held}
-    for (key, recipe), array in zip(missing.items(), _allocate([*missing.values()]), strict=True):
-        array[...] = Oracle(lambda weight: replaced.get(weight, weight).read()).value(recipe)
-        array.flags.writeable = False
-        held[key] = _store[key] = array
+    missing = {
+        key: Pending(x.dtype, tuple(map(sizes.estimate, x.shape)), partial(compute, x))
+        for key, x in zip(keys, recipes, strict=True)
+        if key not in held
+    }
+    held.update(zip(missing, keep([*missing.values()], folder), strict=True))
+    _store.update(held)
     return tuple(held[key] for key in keys)
 
 
@@ -75,18 +85,3 @@ def _digests(recipes: Sequence[Array], replaced: Mapping[Weight, Weight]) -> lis
         head = f"{node.primitive} {node.dtype} {node.shape}:".encode()
         digests[node] = hashlib.blake2b(head + content, digest_size=20).digest()
     return [digests[recipe] for recipe in recipes]
-
-
-def _allocate(recipes: Sequence[Array]) -> list[Data]:
-    """One block, in the order that runs read it, so that it can lie in huge pages."""
-    starts, end = [], 0
-    for recipe in recipes:
-        starts.append(end)
-        end += -(-sizes.estimate(recipe.size) * recipe.dtype.itemsize // ALIGNMENT) * ALIGNMENT
-    block = mmap.mmap(-1, end + ALIGNMENT, access=mmap.ACCESS_COPY)
-    if end >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        block.madvise(mmap.MADV_HUGEPAGE)
-    return [
-        np.ndarray(tuple(map(sizes.estimate, recipe.shape)), recipe.dtype, block, start)
-        for recipe, start in zip(recipes, starts, strict=True)
-    ]

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper
 
-from nativert.frontends.onnx.files import Storage
+from nativert.frontends.files import Storage
 from nativert.frontends.onnx.tensors import Tensor, stored
 from nativert.ir.graph import Weight
 from nativert_executor.errors import ModelError

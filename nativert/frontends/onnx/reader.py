@@ -10,8 +10,8 @@ from difflib import get_close_matches
 import numpy as np
 import onnx
 
+from nativert.frontends.files import Storage
 from nativert.frontends.onnx import hosting, operators, schemas, support, wire  # noqa: F401
-from nativert.frontends.onnx.files import Storage
 from nativert.frontends.onnx.graphs import Graph, Parser, domain_of, opsets_of
 from nativert.frontends.onnx.interpreter import Context, Scope
 from nativert.frontends.onnx.tensors import dtype_of
@@ -24,9 +24,9 @@ _NOT_NAMES = ("", "?", "-1", "0", "*", "None")
 """What exporters write for an axis that is free, without meaning that such axes are equal."""
 
 
-def read(source: str | os.PathLike[str] | bytes, *, host_ops: bool = True) -> Source:
+def read(source: Storage | str | os.PathLike[str] | bytes, *, host_ops: bool = True) -> Source:
     """Checks a model, given by path or as bytes. Weights are fetched when they are asked for."""
-    storage = Storage(source)
+    storage = Storage.of(source)
     model = wire.parse(storage.model)
     weights: dict[str, Weight] = {}
     parser = Parser(storage, opsets_of(model.opset_import), weights)

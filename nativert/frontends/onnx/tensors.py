@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from nativert.frontends.onnx.files import Buffer, File, Storage
+from nativert.frontends.files import Buffer, File, Storage
 from nativert.frontends.onnx.wire import EMBEDDED
 from nativert.ir.dtypes import Data, DType
 from nativert.ir.graph import Weight

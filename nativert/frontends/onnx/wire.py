@@ -13,7 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from nativert.frontends.onnx.files import Buffer, File
+from nativert.frontends.files import Buffer, File
 from nativert_executor.errors import ModelError
 
 EMBEDDED = "\0embedded"

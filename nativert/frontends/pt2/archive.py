@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import struct
 import zipfile
 import zlib
@@ -12,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from nativert.frontends.files import File
+from nativert.frontends.files import Buffer, File
 from nativert.frontends.pt2.schema import Json, TensorMeta, parse_tensor
 from nativert.ir.dtypes import Data
 from nativert.ir.graph import Weight
@@ -22,15 +21,36 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of an entry's name and ex
 _EXPORT_AGAIN = "Save it with torch.export.save(torch.export.export(module, inputs), path)."
 
 
+class _Stream(io.RawIOBase):
+    """A file as zipfile reads it."""
+
+    def __init__(self, file: File | Buffer) -> None:
+        self._file, self._position = file, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("it is too short")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._file.size - self._position, 0)
+        content = self._file.read(self._position, left if size < 0 else min(size, left))
+        self._position += len(content)
+        return content.tobytes()
+
+
 class Archive:
     """An open archive. Its weights can still be read after it is closed."""
 
-    def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
-        self.name = "the model" if isinstance(source, bytes) else os.fspath(source)
-        self._bytes = source if isinstance(source, bytes) else File.at(source)
-        stream = io.BytesIO(self._bytes) if isinstance(self._bytes, bytes) else self._bytes.path
+    def __init__(self, file: File | Buffer) -> None:
+        self.name, self._bytes = file.name, file
         try:
-            self._zip = zipfile.ZipFile(stream)
+            self._zip = zipfile.ZipFile(_Stream(file))
         except (zipfile.BadZipFile, OSError) as error:
             raise ModelError(
                 f"{self.name} is not a whole .pt2 archive ({error}); it may be a cut download"
@@ -125,15 +145,13 @@ class Archive:
         return self._shared.setdefault((path, meta), Weight(name, tuple(shape), meta.dtype, read))
 
 
-def _read(source: File | bytes, offset: int, length: int) -> Data:
-    if isinstance(source, File):
-        return source.read(offset, length)
-    if offset + length > len(source):
-        raise ModelError("the model is damaged: an entry runs past the end of the archive")
-    return np.frombuffer(source, np.uint8, length, offset)
+def _read(source: File | Buffer, offset: int, length: int) -> Data:
+    if not 0 <= offset <= offset + length <= source.size:
+        raise ModelError(f"{source.name} is damaged: an entry runs past the end of the archive")
+    return source.read(offset, length)
 
 
-def _entry_bytes(source: File | bytes, entry: zipfile.ZipInfo, start: int, length: int) -> Data:
+def _entry_bytes(source: File | Buffer, entry: zipfile.ZipInfo, start: int, length: int) -> Data:
     header = _read(source, entry.header_offset, _LOCAL_HEADER.size).tobytes()
     begin = entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header))
     if entry.compress_type == zipfile.ZIP_STORED:

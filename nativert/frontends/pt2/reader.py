@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nativert import ops
+from nativert.frontends.files import Storage
 from nativert.frontends.mutable import Mutable
 from nativert.frontends.pt2.archive import Archive
 from nativert.frontends.pt2.constraints import Constraints
@@ -31,9 +32,9 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError
 _CORRUPT = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
-def read(source: str | os.PathLike[str] | bytes) -> Source:
+def read(source: Storage | str | os.PathLike[str] | bytes) -> Source:
     """Reads what ``torch.export.save`` wrote. Weights stay in the file until they are needed."""
-    with closing(Archive(source)) as archive:
+    with closing(Archive(Storage.of(source).model)) as archive:
         try:
             return _source(archive)
         except (*_MALFORMED, *_CORRUPT) as error:

@@ -11,8 +11,9 @@ from nativert.frontends.pt2.constraints import Constraints, parse_guards, parse_
 from nativert.frontends.pt2.expressions import Expression
 from nativert.frontends.pt2.schema import Graph, Json, Name, parse_argument, variant
 from nativert.frontends.pt2.survey import Plan
-from nativert.frontends.pt2.trees import Call, Fixed, Tree, parse_tree
+from nativert.frontends.pt2.trees import parse_tree
 from nativert.frontends.source import TensorInfo
+from nativert.frontends.trees import Call, Fixed, Tree
 from nativert.ir.dtypes import BOOL, FLOAT64, INT64
 from nativert.ir.graph import Weight
 from nativert_executor.errors import UnsupportedError

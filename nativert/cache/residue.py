@@ -1,0 +1,38 @@
+"""Gives back the memory that compiling leaves resident, which a warm process never has."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+from contextlib import suppress
+
+
+def release_compiler_memory() -> None:
+    """Trims the heap, and lets go of LLVM's pages. A later compilation faults them in again."""
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    with suppress(AttributeError):  # only glibc has it
+        libc.malloc_trim(ctypes.c_size_t(0))
+    with suppress(OSError):
+        for start, end in _unwritten("libllvmlite"):
+            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+
+def _unwritten(library: str) -> list[tuple[int, int]]:
+    """The library's read-only mappings that hold nothing but its file, not even a relocation."""
+    found, candidate = [], None
+    with open("/proc/self/smaps", "rb") as lines:
+        for line in lines:
+            if library.encode() in line.rpartition(b"/")[2]:
+                span, permissions = line.split()[:2]
+                candidate = None if b"w" in permissions else span
+            elif candidate and line.startswith((b"Anonymous:", b"Swap:")):
+                if int(line.split()[1]):
+                    candidate = None
+                elif line.startswith(b"Swap:"):  # the later of the two
+                    start, end = candidate.split(b"-")
+                    found.append((int(start, 16), int(end, 16)))
+                    candidate = None
+    return found
