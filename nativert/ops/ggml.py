@@ -50,7 +50,7 @@ def _plain(blocks: Array, *, bits: int, has_offset: bool) -> Array:
         q = q | (unpack_bits(_bytes(blocks, start, start + 4), 1) << 4)
     if has_offset:
         return _real(q) * _half(blocks, 0) + _half(blocks, 2)
-    return (_real(q) - 2 ** (bits - 1)) * _half(blocks, 0)
+    return (_real(q) - (1 << (bits - 1))) * _half(blocks, 0)
 
 
 def _eight_bits(blocks: Array) -> Array:
@@ -83,6 +83,18 @@ def _super_block(blocks: Array, *, bits: int) -> Array:
     return scales * _real(q) - spread(_bytes(blocks, 8, 12), spare >> 4, 2)
 
 
+def _two_bits(blocks: Array) -> Array:
+    both = ops.repeat_each(_bytes(blocks, 0, 16), 16, 1)
+    scales, offsets = _real(both & 15) * _half(blocks, 80), _real(both >> 4) * _half(blocks, 82)
+    return scales * _real(_planes(_bytes(blocks, 16, 80), 2, 32)) - offsets
+
+
+def _three_bits(blocks: Array) -> Array:
+    q = _planes(_bytes(blocks, 32, 96), 2, 32) | (_planes(_bytes(blocks, 0, 32), 1, 32) << 2)
+    scales = _planes(_bytes(blocks, 96, 104), 4, 8) | (_planes(_bytes(blocks, 104, 108), 2, 4) << 4)
+    return ops.repeat_each((_real(scales) - 32) * _half(blocks, 108), 16, 1) * (_real(q) - 4)
+
+
 def _six_bits(blocks: Array) -> Array:
     q = _planes(_bytes(blocks, 0, 128), 4, 64) | (_planes(_bytes(blocks, 128, 192), 2, 32) << 4)
     scales = _signed(_bytes(blocks, 192, 208)) * _half(blocks, 208)
@@ -105,6 +117,8 @@ FORMATS = {
     "q5_1": Format(32, 24, partial(_plain, bits=5, has_offset=True)),
     "q8_0": Format(32, 34, _eight_bits),
     "q8_1": Format(32, 36, _eight_bits),
+    "q2_k": Format(256, 84, _two_bits),
+    "q3_k": Format(256, 110, _three_bits),
     "q4_k": Format(256, 144, partial(_super_block, bits=4)),
     "q5_k": Format(256, 176, partial(_super_block, bits=5)),
     "q6_k": Format(256, 210, _six_bits),

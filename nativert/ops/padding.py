@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nativert import ops
 from nativert.ir import sizes
-from nativert.ir.graph import Array
+from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import can_guard, describe, guard
 
@@ -33,19 +33,34 @@ def extend(x: Array, widths: Sequence[tuple[Size, Size]], mode: str) -> Array:
     return x
 
 
-def fold_index(index: Array, length: Size, mode: str, *, once: bool = False) -> Array:
+def pad_by_data(x: Array, axis: int, low: Array, high: Array, mode: str, value: Operand) -> Array:
+    """Pads an axis by int64 scalars that only a run knows, with ``value`` or in one of `MODES`."""
+    ops.require(mode in ("constant", *MODES), f"the padding mode {mode!r} is unknown")
+    length = x.shape[axis]
+    (total,) = ops.as_sizes(low + high + length)
+    index = ops.iota(total) - low
+    if mode == "constant":
+        bordered = ops.pad(x, [(1, 1), *[(0, 0)] * (x.ndim - axis - 1)], value)
+        return ops.take(bordered, ops.clip(index + 1, 0, length + 1), axis)
+    cut = ops.relu(-low)
+    kept = length - cut - ops.relu(-high)
+    ops.check((kept > 0) | (total <= 0), f"nothing is left of axis {axis} to pad in {mode} mode")
+    return ops.take(x, fold_index(index - cut, kept, mode) + cut, axis)
+
+
+def fold_index(index: Array, length: Array | Size, mode: str, *, once: bool = False) -> Array:
     """Brings positions into an axis. ``once`` promises that none is a whole length outside it."""
     if mode == "edge":
         return ops.clip(index, 0, length - 1)
     if mode == "wrap":
         if not once:
-            return index % sizes.maximum(length, 1)
+            return index % ops.maximum(length, 1)
         return ops.where(
             index < 0, index + length, ops.where(index < length, index, index - length)
         )
     repeats_edge = int(mode == "symmetric")
     period = 2 * (length - 1 + repeats_edge)
-    index = ops.maximum(index, -repeats_edge - index) if once else index % sizes.maximum(period, 1)
+    index = ops.maximum(index, -repeats_edge - index) if once else index % ops.maximum(period, 1)
     return ops.minimum(index, period - repeats_edge - index)
 
 

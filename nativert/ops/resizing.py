@@ -95,8 +95,8 @@ def interpolate(
         return ops.reshape(value, (*place.shape, *trailing))
 
     if stretch is not None:
-        # A length may have been rounded up by a half, so this bounds the stretch.
-        reach = sizes.ceil_divide(2 * kernel.radius * length, sizes.maximum(2 * count - 1, 1))
+        # This bounds the stretch even where corners are aligned, or a length was rounded up.
+        reach = sizes.ceil_divide(2 * kernel.radius * length, sizes.maximum(2 * count - 2, 1))
         reach = sizes.maximum(reach, kernel.radius)
         places = ops.unsqueeze(start, 1) + ops.arange(1 - reach, 1 + reach, dtype=x.dtype)
         weights = weight(places, (places - ops.unsqueeze(source, 1)) / ops.maximum(stretch, 1))

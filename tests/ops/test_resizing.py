@@ -1,12 +1,13 @@
-"""Scaled lengths stay symbolic, and are those that floating point gives."""
+"""Resizing follows torch, and scaled lengths stay symbolic."""
 
 import numpy as np
 import pytest
 
 from nativert import ops
 from nativert.ir import sizes
-from nativert.ops.resizing import scaled_length
-from tests.native import traced
+from nativert.ir.oracle import evaluate
+from nativert.ops.resizing import resize, scaled_length
+from tests.native import normal, traced
 
 
 @pytest.mark.parametrize("real", [np.float32, np.float64])
@@ -28,3 +29,18 @@ def test_scaled_lengths_agree_with_floats_wherever_their_guards_hold(scale, real
             graphs.append(graph := traced(scaled, [np.empty(length)], ["n"]))
         assert value(graph.body.results[0].shape[0]) == int(real(length) * real(scale)), length
     assert len(graphs) <= (1 if scale in (2, 0.5) else 20)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_interpolation_matches_torch(mode, align_corners, antialias):
+    import torch
+
+    x, options = normal(1, 2, 5, 20), {"align_corners": align_corners, "antialias": antialias}
+    graph = traced(lambda x: resize(x, [23, 4], mode, **options), [x], ["n.hw"])
+    expected = torch.nn.functional.interpolate(
+        torch.tensor(x), [23, 4], None, f"bi{mode}", **options
+    )
+    np.testing.assert_allclose(evaluate(graph, [x])[0], expected.numpy(), atol=1e-5)

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from nativert import ops
 from nativert.frontends.onnx.registry import Declined
 from nativert.ir import sizes
 from nativert.ir.graph import Array
-from nativert.ir.sizes import Size
 from nativert.ir.tracing import describe, specialise
 from nativert.ops.pooling import Window
 
 Ints: TypeAlias = tuple[int, ...]
+_Width = TypeVar("_Width")
 
 
-def paired(pads: Sequence[Size]) -> list[tuple[Size, Size]]:
+def paired(pads: Sequence[_Width]) -> list[tuple[_Width, _Width]]:
     """All the beginnings and then all the ends, as a pair for each axis."""
-    ops.require(len(pads) % 2 == 0, f"the pads {describe(pads)} do not come in pairs")
+    ops.require(len(pads) % 2 == 0, f"{len(pads)} pads do not make pairs")
     return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
 
 

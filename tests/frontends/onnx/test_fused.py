@@ -95,4 +95,4 @@ def test_rotary_embedding():
 def test_standard_attention_with_shared_heads_and_a_cache():
     new, past = split(2, 2, 3, 8), split(2, 2, 4, 8)
     inputs = split(2, 4, 3, 8), new, Fed(-new.value), Fed(normal(3, 7) > -1), past, past
-    compare("Attention", *inputs, is_causal=1, softcap=3.0, outputs=3, opset=23)
+    compare("Attention", *inputs, is_causal=1, softcap=3.0, outputs=4, opset=23)

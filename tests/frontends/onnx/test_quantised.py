@@ -50,6 +50,10 @@ def test_requantised_products():
     compare("ms.QGemm", *quantised(9, 20), *weight, bias, *out, transB=1, alpha=0.5, tolerance=1)
 
 
+def test_one_scale_may_come_in_a_vector_of_any_declared_length():
+    compare("QuantizeLinear", fed(3, 4), Fed(floats(0.1)), Fed(U8([30])))
+
+
 def test_dynamic_quantisation():
     compare("DynamicQuantizeLinear", fed(5, 33), outputs=3)
     compare("DynamicQuantizeLinear", Fed(np.zeros(4, F32)), outputs=3)

@@ -70,6 +70,11 @@ def test_resizing(mode, transform, options):
     compare("Resize", IMAGE, None, None, [2, 4, 4, 13], **options)
 
 
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+def test_nearest_breaks_ties_that_rounding_has_moved(rounding):
+    compare("Resize", fed(30, 30), None, floats(1.1, 1.3), nearest_mode=rounding)
+
+
 def test_older_resizing():
     compare("Resize", IMAGE, floats(1, 1, 0.6, 1.7), opset=10)
     compare("Upsample", IMAGE, floats(1, 1, 2, 1.5), opset=9, mode="linear")

@@ -61,8 +61,7 @@ def attention(
     near = heads.band(queries, keys, offset, before, 0 if is_causal else ahead)
     result = heads.attend(q, k, v, mask, near, filled, scale=scale, softcap=softcap)
     output = result.output if query.ndim == 4 else heads.merge_heads(result.output)
-    # onnx's reference applies the cap to the first stage too.
-    return output, k, v, ops.cast(result.stages[max(qk_matmul_output_mode, 1)], query.dtype)
+    return output, k, v, ops.cast(result.stages[qk_matmul_output_mode], query.dtype)
 
 
 @onnx_op("RotaryEmbedding", since=23)

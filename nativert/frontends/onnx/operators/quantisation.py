@@ -12,9 +12,10 @@ from nativert.frontends.onnx.registry import Declined, onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
 from nativert.frontends.onnx.values import scalar
 from nativert.frontends.onnx.windows import Ints, kernel_window
+from nativert.ir import sizes
 from nativert.ir.dtypes import FLOAT32, DType, is_native
 from nativert.ir.graph import Array
-from nativert.ir.tracing import describe
+from nativert.ir.tracing import describe, guard_equal
 from nativert.ops import ggml, quantised, small_types
 from nativert.ops.quantised import Quantised
 
@@ -23,7 +24,7 @@ def along(parameter: Array | None, x: Array, axis: int, block_size: int = 0) -> 
     """A scale or zero point of ``x``, shaped to broadcast to it. None is a zero."""
     if parameter is None:
         return ops.constant(0, x.dtype)
-    if parameter.size == 1:
+    if sizes.hint(parameter.size) == 1 and guard_equal(parameter.size, 1):
         return scalar(parameter)
     if block_size:
         axis = ops.one_axis(axis, x.ndim)

@@ -20,11 +20,18 @@ from nativert.ops import padding, resizing
 _LEGACY = "legacy"
 """Before opset 11, nearest rounds down when enlarging and up when shrinking."""
 
+_TIE = 1e-6
+"""A position this near to halfway is a tie that rounding has moved, as onnxruntime has it."""
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": ops.floor,
     "ceil": ops.ceil,
-    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
+    "round_prefer_floor": lambda x: ops.where(
+        x - ops.floor(x) <= 0.5 + _TIE, ops.floor(x), ops.ceil(x)
+    ),
+    "round_prefer_ceil": lambda x: ops.where(
+        x - ops.floor(x) < 0.5 - _TIE, ops.floor(x), ops.ceil(x)
+    ),
 }
 
 
@@ -164,13 +171,6 @@ def upsample(x: Array, *, scales: tuple[float, ...], mode: str = "nearest") -> A
     return resize_by_scales(x, ops.constant(scales, FLOAT32), mode=mode)
 
 
-def _signed(item: Size | Array) -> Size:
-    """Measured sizes are never negative, so a width that depends on data is a difference of two."""
-    if not isinstance(item, Array):
-        return item
-    return sizing.natural(ops.relu(item)) - sizing.natural(ops.relu(-item))
-
-
 @onnx_op("Pad", since=11)
 def pad(
     x: Array,
@@ -181,14 +181,17 @@ def pad(
     mode: str = "constant",
 ) -> Array:
     chosen = ops.all_axes(None if axes is None else integers(axes), x.ndim)
-    amounts = [_signed(item) for item in sizing.elements(pads)]
+    amounts = sizing.elements(pads)
     message = f"{len(chosen)} axes need {2 * len(chosen)} pads; got {len(amounts)}"
     ops.require(len(amounts) == 2 * len(chosen), message)
-    by_axis = dict(zip(chosen, paired(amounts), strict=True))
-    widths = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    if mode != "constant":
-        return padding.extend(x, widths, mode)
-    return ops.pad(x, widths, 0 if value is None or value.size == 0 else scalar(value))
+    fill = 0 if value is None or value.size == 0 else scalar(value)
+    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
+    for axis, (low, high) in zip(chosen, paired(amounts), strict=True):
+        if isinstance(low, Array) or isinstance(high, Array):
+            x = padding.pad_by_data(x, axis, ops.as_array(low), ops.as_array(high), mode, fill)
+        else:
+            widths[axis] = low, high
+    return ops.pad(x, widths, fill) if mode == "constant" else padding.extend(x, widths, mode)
 
 
 @onnx_op("Pad", since=2)
