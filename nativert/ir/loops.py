@@ -131,7 +131,7 @@ class Reduction(Expression):
 
 
 class Sum(Expression):
-    """The finished sum of products of a `Product` stage."""
+    """The finished sum of products of a `Product` or a `Transform`."""
 
 
 def counters_in(size: Size) -> frozenset[Symbol]:
@@ -271,6 +271,23 @@ class Product(Stage):
     column: Counter
     tiling: Tiling
     is_packed: bool
+
+
+Matrix = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Transform(Stage):
+    """Multiplies a tile, its second value over ``inputs``, by one of ``matrices`` along each axis.
+
+    The first value is an epilogue in terms of `Sum`, stored over ``outputs`` where the conditions
+    hold. A third value stands in for any sum that is not finite.
+    """
+
+    inputs: tuple[Counter, ...]
+    outputs: tuple[Counter, ...]
+    matrices: tuple[Matrix, ...]
+    conditions: tuple[Size, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

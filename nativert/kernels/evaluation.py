@@ -25,7 +25,7 @@ from nativert.ir.loops import (
     stride_along,
     walk,
 )
-from nativert.ir.sizes import Size, Symbol
+from nativert.ir.sizes import Operation, Size, Symbol
 from nativert.kernels import arithmetic, elements
 from nativert.kernels.kernel import Kernel, Lanes, Point
 from nativert.passes.costs import weight
@@ -54,6 +54,7 @@ class Evaluator:
     point: Point
     lanes: Lanes | None = None
     guard: Value | None = None
+    certain: frozenset[Size] = frozenset()
     known: dict[Expression | Lookup, Value] = field(default_factory=dict)
 
     def __call__(self, x: Expression) -> Value:
@@ -76,6 +77,8 @@ class Evaluator:
                 return elements.reinterpret(self(x.operands[0]), x.operands[0].dtype, x.dtype)
             case Apply():
                 return arithmetic.apply(x.operation, x.operands[-1].dtype, *map(self, x.operands))
+            case Guarded() if self.certain.issuperset(x.indices):
+                return self(x.operands[0])
             case Guarded():
                 holds = self.condition(x.indices)
                 inside = replace(self, guard=both(self.guard, holds), known=dict(self.known))
@@ -180,7 +183,7 @@ class Evaluator:
     # Reductions
 
     def _inside(self, point: Point, lanes: Lanes | None) -> Evaluator:
-        return Evaluator(self.kernel, {**self.point, **point}, lanes, self.guard)
+        return Evaluator(self.kernel, {**self.point, **point}, lanes, self.guard, self.certain)
 
     def _step(self, x: Reduction, total: Value) -> Value:
         (term,) = x.operands
@@ -191,21 +194,54 @@ class Evaluator:
 
     def _reduce(self, x: Reduction) -> Value:
         start = start_of(self.kernel, x.operation, x.dtype)
-        extents = [loop.extent for loop in x.loops]
-        if 0 in extents:
+        if any(loop.extent == 0 for loop in x.loops):
             return start
+        borders = {c: at for c in _conditions(x) if (at := self._at_worst(c, x)) is not None}
+        if not borders:
+            return self._accumulate(x, start)
+        # Most windows lie wholly inside their array, and need no test for each element.
+        is_inside = self.condition([*borders.values()])
+        total = self.kernel.variable(start.splat(self.lanes.width if self.lanes else 1))
+        for holds, certain in ((is_inside, frozenset(borders)), (~is_inside, self.certain)):
+            with self.kernel.when(holds):
+                total.value = replace(self, certain=certain, known={})._accumulate(x, start)
+        return total.value
+
+    def _at_worst(self, condition: Size, x: Reduction) -> Size | None:
+        """A condition that implies this one throughout the reduction, in all lanes."""
+        atom = sizes.as_atom(condition)
+        if not isinstance(atom, Operation) or atom.name != "<=" or lookups_in(condition):
+            return None
+        excess = atom.operands[0] - atom.operands[1]
+        if self.lanes and self.lanes.loop in sizes.symbols(excess):
+            return None
+        for loop in x.loops:
+            slope = stride_along(excess, loop)
+            if slope is None or not (sizes.known(slope >= 0) or sizes.known(slope <= 0)):
+                return None
+            excess = sizes.substitute(excess, {loop: (loop.extent - 1) * (slope >= 0)})
+        return excess <= 0
+
+    def _accumulate(self, x: Reduction, start: Value) -> Value:
+        extents = [loop.extent for loop in x.loops]
         if self.lanes is None and x.loops:
             return self._reduce_across(x, start)
-        if sizes.known(sizes.product(extents) <= _UNROLLED) and all(
-            type(n) is int for n in extents
-        ):
-            for index in product(*(range(sizes.estimate(n)) for n in extents)):
-                point = dict(zip(x.loops, map(self.kernel.integer, index), strict=True))
-                start = self._inside(point, self.lanes)._step(x, start)
-            return start
+        # The last few short loops are written out, each step of the others on a sum of its own.
+        first = len(extents)
+        while first and type(extents[first - 1]) is int:
+            if sizes.product(extents[first - 1 :]) not in range(_UNROLLED + 1):
+                break
+            first -= 1
         total = self.kernel.variable(start.splat(self.lanes.width if self.lanes else 1))
-        with self.kernel.nest(x.loops, {}) as point:
-            total.value = self._inside(point, self.lanes)._step(x, total.value)
+        with self.kernel.nest(x.loops[:first], {}) as outer:
+            is_split = 0 < first < len(extents)
+            part = start if is_split else total.value
+            for index in product(*(range(sizes.estimate(n)) for n in extents[first:])):
+                point = dict(zip(x.loops[first:], map(self.kernel.integer, index), strict=True))
+                part = self._inside({**outer, **point}, self.lanes)._step(x, part)
+            total.value = (
+                arithmetic.apply(x.operation, x.dtype, total.value, part) if is_split else part
+            )
         return total.value
 
     def _reduce_across(self, x: Reduction, start: Value) -> Value:
@@ -244,6 +280,10 @@ class Evaluator:
         elif wide != width:
             value = totals[wide].value
         return fold(value, 1)
+
+
+def _conditions(x: Reduction) -> list[Size]:
+    return [c for inner in walk(x) if isinstance(inner, Guarded) for c in inner.indices]
 
 
 def start_of(kernel: Kernel, operation: str, dtype: DType) -> Value:

@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from typing import Any
 
 from nativert.ir import sizes
-from nativert.ir.loops import Counter, Reduction, Scan, Scatter, Stage, stride_along, walk
+from nativert.ir.loops import (
+    Counter,
+    Reduction,
+    Scan,
+    Scatter,
+    Stage,
+    Transform,
+    stride_along,
+    walk,
+)
 from nativert.kernels import arithmetic, elements
 from nativert.kernels.evaluation import Evaluator, both, fitted_width, natural_width, start_of
 from nativert.kernels.kernel import Kernel, Lanes, Point, Range
+from nativert.kernels.transforms import emit_transform
 from nativert.passes.costs import weight
 from nativert.passes.vectorising import SHORT
 from nativert_executor.native.values import Value
@@ -48,7 +59,7 @@ def emit_nest(kernel: Kernel, stage: Stage, cut: int, flat: Range) -> None:
     width = fitted_width(natural_width(kernel, *stage.values, *stage.targets), lane)
     if lane is not stage.loops[-1]:
         body, width = _store_turned, min(width, 16)
-    elif any(isinstance(x, Reduction) for x in walk(*stage.values)):
+    elif body is _store and any(isinstance(x, Reduction) for x in walk(*stage.values)):
         width = _unrolled(width, lane)
     with outer_loops(kernel, stage, cut, flat, stage.loops.index(lane)) as (point, span):
         kernel.vectors(
@@ -74,8 +85,7 @@ def _store(evaluate: Evaluator, stage: Stage) -> None:
         evaluate.store(target, value)
 
 
-def _scan(evaluate: Evaluator, stage: Stage) -> None:
-    assert isinstance(stage, Scan)
+def _scan(evaluate: Evaluator, stage: Scan) -> None:
     kernel, (value,), lanes = evaluate.kernel, stage.values, evaluate.lanes
     start = start_of(kernel, stage.operation, value.dtype)
     total = kernel.variable(start.splat(lanes.width if lanes else 1))
@@ -85,8 +95,7 @@ def _scan(evaluate: Evaluator, stage: Stage) -> None:
         inside.store(stage.targets[0], total.value)
 
 
-def _scatter(evaluate: Evaluator, stage: Stage) -> None:
-    assert isinstance(stage, Scatter)
+def _scatter(evaluate: Evaluator, stage: Scatter) -> None:
     (target,), value = stage.writes, evaluate(stage.values[0])
     if stage.operation is not None:
         old = elements.decode(evaluate.load(target, stable=False), target.dtype)
@@ -94,7 +103,11 @@ def _scatter(evaluate: Evaluator, stage: Stage) -> None:
     evaluate.store(target, value)
 
 
-_BODIES: dict[type[Stage], Callable[[Evaluator, Stage], None]] = {Scan: _scan, Scatter: _scatter}
+_BODIES: dict[type[Stage], Callable[[Evaluator, Any], None]] = {
+    Scan: _scan,
+    Scatter: _scatter,
+    Transform: emit_transform,
+}
 
 
 def _store_turned(evaluate: Evaluator, stage: Stage) -> None:

@@ -17,29 +17,68 @@ from nativert_executor.native.values import F32, I8, I16, I32, U16, Pointer, Typ
 _BF16 = Type("g", 16)
 
 
+import os
+
+_FEW_TILES = int(os.environ.get("FT", 4))
+_SLICE = int(os.environ.get("SL", 32))
+_AHEAD = int(os.environ.get("AH", 12288))
+
+
 def emit_product(kernel: Kernel, stage: Product, point: Point, rows: Range, panels: Range) -> None:
-    """Computes some rows by some panels of one matrix of the batch."""
-    tiling, row = stage.tiling, stage.loops[-2]
-    sums = kernel.array(elements.storage_type(_sum_of(stage).dtype), tiling.rows * tiling.width)
-    heights = [h for h in (12, 8, 6, 4, 2, 1) if h == tiling.rows or 3 * h <= 2 * tiling.rows]
-    heights = [h for h in heights if not sizes.known(row.extent < h)]
+    """Computes some rows by some panels of one matrix of the batch.
+
+    Each tile normally goes through a whole panel. With few rows and large weights, memory would
+    then idle after the first tile, so instead all the tiles go through one short slice at a time.
+    """
+    tiling, row, right = stage.tiling, stage.loops[-2], stage.values[2]
+    assert isinstance(right, Load)
+    is_large = right.storage.kind == "weight" and not sizes.known(right.storage.size < 64 << 10)
+    most = tiling.rows * (_FEW_TILES if is_large and len(stage.depth) == 1 else 1)
+    sums = kernel.array(elements.storage_type(_sum_of(stage).dtype), most * tiling.width)
+    depth, count = kernel.size(stage.depth[-1].extent), rows[1] - rows[0]
+    is_sliced = (count > tiling.rows) & (count <= most)
+    band = is_sliced.select(count, tiling.rows) if most > tiling.rows else tiling.rows
     with kernel.loop(panels[1], panels[0]) as panel:
         point = {**point, stage.panel: panel}
-        ahead = _Lookahead(kernel, stage, point, rows)
-        first = kernel.variable(rows[0])
-        with kernel.forever():
-            start = first.value
-            with kernel.when(start >= rows[1]):
-                kernel.leave()
-            height = kernel.integer(1)
-            for choice in reversed(heights):
-                height = (rows[1] - start >= choice).select(choice, height)
-            for choice in heights:
-                with kernel.when(height.equals(choice)):
-                    _multiply(kernel, stage, point, start, choice, sums, ahead)
-            with kernel.loop(height) as index:
-                _finish(kernel, stage, {**point, row: start + index}, sums + index * tiling.width)
-            first.value = start + height
+        ahead = _Lookahead(kernel, stage, point, count, most) if is_large else None
+        with kernel.loop(rows[1], rows[0], band) as first:
+            stop = (first + band).minimum(rows[1])
+            if most == tiling.rows:
+                _tiles(kernel, stage, point, (first, stop), (kernel.integer(0), depth), sums, ahead)
+            else:
+                length = is_sliced.select(_SLICE, depth.maximum(1))
+                with kernel.loop(depth.maximum(1), step=length) as start:
+                    steps = start, (start + length).minimum(depth)
+                    _tiles(kernel, stage, point, (first, stop), steps, sums, ahead)
+            with kernel.loop(stop, first) as at:
+                _finish(kernel, stage, {**point, row: at}, sums + (at - first) * tiling.width)
+
+
+def _tiles(
+    kernel: Kernel,
+    stage: Product,
+    point: Point,
+    rows: Range,
+    steps: Range,
+    sums: Pointer,
+    ahead: _Lookahead | None,
+) -> None:
+    """Covers the rows with the tallest tiles that fit."""
+    tallest = stage.tiling.rows
+    heights = [h for h in (12, 8, 6, 4, 2, 1) if h == tallest or 3 * h <= 2 * tallest]
+    heights = [h for h in heights if not sizes.known(stage.loops[-2].extent < h)]
+    first = kernel.variable(rows[0])
+    with kernel.forever():
+        start, height = first.value, kernel.integer(1)
+        for choice in reversed(heights):
+            height = (rows[1] - start >= choice).select(choice, height)
+        own = sums + (start - rows[0]) * stage.tiling.width
+        for choice in heights:
+            with kernel.when(height.equals(choice)):
+                _multiply(kernel, stage, point, start, choice, steps, own, ahead)
+        first.value = start + height
+        with kernel.when(first.value >= rows[1]):
+            kernel.leave()
 
 
 def _sum_of(stage: Product) -> Expression:
@@ -63,28 +102,28 @@ def _address(kernel: Kernel, factor: Expression, point: Point) -> Pointer:
 
 
 class _Lookahead:
-    """Fetches the next panel from memory, at the pace that has it there as this one is done."""
+    """Fetches weights at the pace that has a panel's worth in cache as a panel is done."""
 
-    def __init__(self, kernel: Kernel, stage: Product, point: Point, rows: Range) -> None:
-        tiling, right = stage.tiling, stage.values[2]
-        assert isinstance(right, Load)
-        self.is_used = stage.is_packed and not sizes.known(right.storage.size < 64 << 10)
-        self.is_used &= right.storage.kind == "weight"
-        if self.is_used:
-            origin = dict.fromkeys((*stage.depth, stage.column), kernel.integer(0))
-            following = {**point, **origin, stage.panel: point[stage.panel] + 1}
-            self._at = kernel.variable(_address(kernel, right, following).address)
-            tiles = (rows[1] - rows[0] + tiling.rows - 1) // tiling.rows
-            step_bytes = tiling.width * tiling.group * tiling.right.itemsize
-            self._pace = (tiles + step_bytes - 1) // tiles.maximum(1)
-            self._lines = -(-step_bytes // 64)
+    def __init__(self, kernel: Kernel, stage: Product, point: Point, rows: Value, few: int) -> None:
+        tiling = stage.tiling
+        origin = {**point, **dict.fromkeys((*stage.depth, stage.column), kernel.integer(0))}
+        this = _address(kernel, stage.values[2], origin).cast(I8)
+        step_bytes = tiling.width * tiling.group * tiling.right.itemsize
+        panel_bytes = kernel.size(sizes.product(c.extent for c in stage.depth) * step_bytes)
+        tiles = (rows + tiling.rows - 1) // tiling.rows
+        self._pace = (tiles + step_bytes - 1) // tiles.maximum(1)
+        if os.environ.get("NP"):
+            self._pace = (rows <= (few if os.environ["NP"] == "2" else tiling.rows)).select(
+                0, self._pace
+            )
+        self._at = kernel.variable((this + (rows <= few).select(_AHEAD, panel_bytes)).address)
+        self._lines = min(-(-step_bytes // 64), 2)
 
-    def step(self, height: int) -> None:
-        if self.is_used:
-            at = self._at.value.points_to(I8)
-            for line in range(self._lines if height <= 2 else min(self._lines, 2)):
-                at.prefetch(64 * line, level=2)
-            self._at.value = (at + self._pace).address
+    def step(self) -> None:
+        at = self._at.value.points_to(I8)
+        for line in range(self._lines):
+            at.prefetch(64 * line)
+        self._at.value = (at + self._pace).address
 
 
 def _multiply(
@@ -93,13 +132,19 @@ def _multiply(
     point: Point,
     start: Value,
     height: int,
+    steps: Range,
     sums: Pointer,
-    ahead: _Lookahead,
+    ahead: _Lookahead | None,
 ) -> None:
     tiling, (_, left, right), (*taps, depth) = stage.tiling, stage.values, stage.depth
     lanes, zero = tiling.lanes, kernel.integer(0)
     nothing = kernel.constant(sums.element * lanes, 0)
     tile = [[kernel.variable(nothing) for _ in range(tiling.vectors)] for _ in range(height)]
+    totals = [total for line in tile for total in line]
+    if steps[0].number != 0:
+        with kernel.when(steps[0] > 0):
+            for place, total in enumerate(totals):
+                total.value = sums.load(place * lanes, lanes)
     plain = left.operands[0] if isinstance(left, Guarded) else left
     left_step, right_step = (kernel.size(_depth_stride(stage, x)) for x in (plain, right))
     masks = [
@@ -111,17 +156,17 @@ def _multiply(
     with kernel.nest(taps, {**point, depth: zero, stage.column: zero}) as tap:
         panel = _address(kernel, right, tap)
         lines = _rows(kernel, stage, tap, start, height)
-        with kernel.loop(kernel.extent(depth)) as k:
+        with kernel.loop(steps[1], steps[0]) as k:
             step = (panel + k * right_step).cast(word)
             weights = [step.load(v * lanes, lanes, mask) for v, mask in enumerate(masks)]
-            ahead.step(height)
-            for line, totals in zip(lines, tile, strict=True):
+            if ahead is not None:
+                ahead.step()
+            for line, own in zip(lines, tile, strict=True):
                 value = (line + k * left_step).cast(word).load().splat(lanes)
-                for total, weight in zip(totals, weights, strict=True):
+                for total, weight in zip(own, weights, strict=True):
                     total.value = _add_products(kernel, tiling, total.value, value, weight)
-    for index, totals in enumerate(tile):
-        for vector, total in enumerate(totals):
-            sums.store(index * tiling.width + vector * lanes, total.value)
+    for place, total in enumerate(totals):
+        sums.store(place * lanes, total.value)
 
 
 def _rows(kernel: Kernel, stage: Product, point: Point, start: Value, height: int) -> list[Pointer]:

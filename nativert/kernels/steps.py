@@ -5,7 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nativert.ir import sizes
-from nativert.ir.loops import Check, Draw, Product, Reduction, Scatter, Sort, Stage, walk
+from nativert.ir.loops import (
+    Check,
+    Counter,
+    Draw,
+    Product,
+    Reduction,
+    Scatter,
+    Sort,
+    Stage,
+    Storage,
+    walk,
+)
 from nativert.ir.sizes import Size
 from nativert.kernels.evaluation import Evaluator
 from nativert.kernels.kernel import THREADS, Kernel, Range, divide
@@ -13,8 +24,9 @@ from nativert.kernels.nests import emit_nest
 from nativert.kernels.products import emit_product
 from nativert.kernels.sorting import emit_sort
 from nativert.passes.costs import picoseconds, typical, volume
-from nativert.passes.grouping import Group, cut, divisible_loops
+from nativert.passes.grouping import Group, cut, divisible_loops, is_streamed
 from nativert_executor.native.target import Target
+from nativert_executor.native.values import Value
 
 _UNIT_PICOSECONDS = 500_000
 _FIRST_CACHE, _SECOND_CACHE = 16 << 10, 192 << 10
@@ -94,12 +106,37 @@ def _points(stage: Stage, first: int) -> Size:
     return sizes.product(loop.extent for loop in stage.loops[first:])
 
 
-def _even_blocks(length: Size, most: Size, multiple: int) -> Size:
-    """The size of equal blocks, of about ``most`` or fewer, that cover a length."""
-    blocks = sizes.maximum(sizes.ceil_divide(length, sizes.maximum(most, multiple)), 1)
-    return (
-        sizes.maximum(sizes.ceil_divide(sizes.ceil_divide(length, blocks), multiple), 1) * multiple
-    )
+@dataclass(frozen=True)
+class _Blocks:
+    """``length`` rows in ``count`` blocks of whole tiles, as nearly equal as they can be."""
+
+    length: Size
+    tile: int
+    count: Size
+
+    @classmethod
+    def of(cls, length: Size, tile: int, most: Size, *, shared: bool) -> _Blocks:
+        """Blocks that are ``shared`` among the threads come in a number that divides evenly."""
+        tiles = sizes.ceil_divide(length, tile)
+        count = sizes.ceil_divide(tiles, sizes.maximum(most // tile, 1))
+        if shared:
+            count = sizes.minimum(sizes.ceil_divide(count, THREADS.size) * THREADS.size, tiles)
+        return cls(length, tile, count)
+
+    @property
+    def tallest(self) -> Size:
+        tiles = sizes.ceil_divide(
+            sizes.ceil_divide(self.length, self.tile), sizes.maximum(self.count, 1)
+        )
+        return sizes.minimum(tiles * self.tile, self.length)
+
+    def rows(self, kernel: Kernel, block: Value) -> Range:
+        tiles, count = (
+            kernel.size(sizes.ceil_divide(self.length, self.tile)),
+            kernel.size(self.count),
+        )
+        start, stop = (divide(tiles * at, count) * self.tile for at in (block, block + 1))
+        return start, stop.minimum(kernel.size(self.length))
 
 
 def _product(kernel: Kernel, stage: Product) -> Size:
@@ -108,14 +145,16 @@ def _product(kernel: Kernel, stage: Product) -> Size:
     tiling, depth = stage.tiling, sizes.product(loop.extent for loop in stage.depth)
     row_bytes = typical(stage.depth[-1].extent if len(stage.depth) > 1 else depth) * 4
     most = min(max(2 * _SECOND_CACHE // max(row_bytes, 1), 48), 264)
-    height = _even_blocks(row.extent, most, tiling.rows)
-    blocks, panels = sizes.ceil_divide(row.extent, height), stage.panel.extent
-    grid = (*batch, type(row)(blocks), stage.panel)
+    blocks = _Blocks.of(row.extent, tiling.rows, most, shared=False)
+    grid = (*batch, Counter(blocks.count), stage.panel)
     with kernel.runs(grid, (kernel.begin, kernel.end)) as (point, span):
-        start = point[grid[-2]] * kernel.size(height)
-        rows = start, (start + kernel.size(height)).minimum(kernel.size(row.extent))
-        emit_product(kernel, stage, point, rows, span)
-    return sizes.product(loop.extent for loop in batch) * blocks * panels
+        emit_product(kernel, stage, point, blocks.rows(kernel, point[grid[-2]]), span)
+    return sizes.product(loop.extent for loop in grid)
+
+
+def _row_length(storage: Storage, rows: Size) -> Size:
+    length = sizes.divide_exactly(storage.size, rows)
+    return typical(storage.size) // max(typical(rows), 1) if length is None else length
 
 
 def _several(kernel: Kernel, group: Group) -> Size:
@@ -126,21 +165,17 @@ def _several(kernel: Kernel, group: Group) -> Size:
     length = next((s.loops[-2].extent for s in tiled if len(s.loops) > 2), rows)
     multiple = max((s.tiling.rows for s in tiled), default=1)
     widths = {root: root.size // rows for root in group.private}
-    row_bytes = sizes.total(x.root.size // rows * x.dtype.itemsize for x in group.writes) + 1
+    row_bytes = sizes.total(_row_length(x, rows) * x.dtype.itemsize for x in group.writes) + 1
     most = (_SECOND_CACHE if products else _FIRST_CACHE) // row_bytes
-    share = sizes.ceil_divide(rows, 2 * THREADS.size)
-    height = _even_blocks(length, sizes.minimum(most, share, 96 if products else 1024), multiple)
-    if rows == 1:
-        height = 1
-    blocks = sizes.ceil_divide(length, height)
-    scratch = {
-        x: kernel.own_scratch(x, sizes.minimum(height, length) * n) for x, n in widths.items()
-    }
+    most = sizes.maximum(most, 36) if any(map(is_streamed, products)) else most
+    most = sizes.minimum(most, 96 if products else 1024)
+    blocks = _Blocks.of(length, multiple, most, shared=length == rows)
+    scratch = {x: kernel.own_scratch(x, blocks.tallest * n) for x, n in widths.items()}
     with kernel.loop(kernel.end, kernel.begin) as unit:
-        matrix = kernel.integer(0) if length == rows else divide(unit, kernel.size(blocks))
-        base, step = matrix * kernel.size(length), kernel.size(height)
-        start = base + (unit - matrix * kernel.size(blocks)) * step
-        stop = (start + step).minimum(base + kernel.size(length))
+        count = kernel.size(blocks.count)
+        matrix = kernel.integer(0) if length == rows else divide(unit, count)
+        base = matrix * kernel.size(length)
+        start, stop = (base + at for at in blocks.rows(kernel, unit - matrix * count))
         # The stages index whole arrays, so the scratch is moved to where these rows would be.
         kernel.moved = {x: scratch[x] + -start * kernel.size(n) for x, n in widths.items()}
         for stage in group.stages:
@@ -148,4 +183,4 @@ def _several(kernel: Kernel, group: Group) -> Size:
             assert parts is not None
             points = kernel.size(parts[1])
             _stage(kernel, stage, parts[0], (start * points, stop * points))
-    return blocks if length == rows else rows // length * blocks
+    return blocks.count * (1 if length == rows else rows // length)

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 from nativert.ir import sizes
-from nativert.ir.loops import Apply, Expression, Load, Product, Reduction, Sort, Stage, walk
+from nativert.ir.loops import (
+    Apply,
+    Expression,
+    Load,
+    Product,
+    Reduction,
+    Sort,
+    Stage,
+    Transform,
+    walk,
+)
 from nativert.ir.scalars import SCALARS
 from nativert.ir.sizes import Size
 
@@ -36,6 +46,9 @@ def picoseconds(stage: Stage) -> Size:
         # Reading the right factor takes as long as multiplying a few more rows by it.
         matrices = sizes.product(loop.extent for loop in stage.loops if loop is not stage.loops[-2])
         return (volume(stage) + 3 * matrices) * (10 * depth + 8 * weight(stage.values[0]) + 20)
+    if isinstance(stage, Transform):
+        points = sizes.product(loop.extent for loop in stage.inputs)
+        return volume(stage) * points * (80 + 4 * weight(*stage.values[:2]))
     each: Size = 8 * weight(*stage.values) + 30
     for x in walk(*stage.values):
         if isinstance(x, Reduction):

@@ -20,6 +20,7 @@ from nativert.ir.loops import (
     Stage,
     Storage,
     Substitution,
+    Transform,
     counters_in,
     unflatten,
     walk,
@@ -56,7 +57,7 @@ class Group:
 def divisible_loops(stage: Stage) -> tuple[Counter, ...]:
     """The loops that may be cut into ranges: a tile's innermost loop is not."""
     is_turned = stage.lane in stage.loops[:-1]
-    return stage.loops[:-1] if isinstance(stage, Product) or is_turned else stage.loops
+    return stage.loops[:-1] if isinstance(stage, Product | Transform) or is_turned else stage.loops
 
 
 def cut(stage: Stage, rows: Size) -> tuple[int, Size] | None:
@@ -109,15 +110,30 @@ def _roots(loads: Sequence[Load]) -> set[Storage]:
     return {x.storage.root for x in loads}
 
 
-def _factor_bytes(stage: Stage) -> int:
+def is_streamed(stage: Stage) -> bool:
+    """Whether it is the middle of a Winograd convolution, with rows enough for every thread.
+
+    Its operands are so much larger than the convolution's that keeping them in cache is worth
+    reading the weights again for each block of rows.
+    """
+    is_middle = isinstance(stage, Product) and stage.panel in stage.values[1].counters
+    rows = stage.loops[0].extent if is_middle else 0
+    return sizes.known(rows >= 96) or (is_middle and _weight_bytes(stage) <= _CACHED_BYTES)
+
+
+def _weight_bytes(stage: Stage) -> int:
     if not isinstance(stage, Product):
         return 0
     steps = sizes.product(c.extent for c in (*stage.depth, stage.loops[-1]))
     return typical(steps) * stage.tiling.group * stage.tiling.right.itemsize
 
 
+def _factor_bytes(stage: Stage) -> int:
+    return 0 if is_streamed(stage) else _weight_bytes(stage)
+
+
 def _can_group(stage: Stage) -> bool:
-    is_plain = type(stage) in (Stage, Product, Scan, Sort) and volume(stage) != 0
+    is_plain = type(stage) in (Stage, Product, Transform, Scan, Sort) and volume(stage) != 0
     return is_plain and _factor_bytes(stage) <= _CACHED_BYTES // 2
 
 
@@ -134,7 +150,9 @@ def _shared_rows(stages: list[Stage], first: Size, checker: _Rows) -> Size | Non
     for rows in sorted(candidates, key=typical, reverse=True):
         if any(cut(stage, rows) is None for stage in stages):
             continue
-        if any(_row_time(stage, rows) > _SLOWEST_ROW for stage in stages):
+        if any(is_streamed(stage) and stage.loops[0].extent != rows for stage in stages):
+            return None
+        if any(_row_time(stage, rows) > _SLOWEST_ROW for stage in stages if not is_streamed(stage)):
             return None
         touched = [_roots(stage.reads) | _roots(stage.writes) for stage in stages]
         shared = [root for root in written if sum(root in roots for roots in touched) > 1]

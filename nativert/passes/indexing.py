@@ -52,12 +52,18 @@ class Indexer:
     ) -> None:
         self._find, self._keep = find, keep
         self.known: dict[tuple[Array, Shape], Expression] = {}
+        self._copies: dict[Array, Storage] = {}
+
+    def read_from(self, x: Array, storage: Storage) -> None:
+        """From now on ``x`` is read from this copy of it."""
+        self._copies[x] = storage
+        self.known.clear()
 
     def read(self, x: Array, index: Sequence[Size]) -> Expression:
         key = x, tuple(index)
         if key not in self.known:
             is_literal = x.primitive == "constant" and x.ndim == 0
-            storage = None if is_literal else self._find(x)
+            storage = None if is_literal else self._copies.get(x) or self._find(x)
             self.known[key] = self.compute(*key) if storage is None else element(storage, index)
         return self.known[key]
 
@@ -84,7 +90,7 @@ class Indexer:
                 body = self.read(x.operands[0], at)
                 return Reduction(x.dtype, attributes["operation"], tuple(loops), operands=(body,))
             case "convolve":
-                return self._convolve(x, index)
+                return self.convolve(x, index)
         return self.read(x.operands[0], _source_index(x, index))
 
     def _pad(self, x: Array, index: Shape) -> Expression:
@@ -113,14 +119,16 @@ class Indexer:
             places.append(place)
         return self.read(source, [*places, *index[indices[0].ndim :]])
 
-    def _convolve(self, x: Array, index: Shape) -> Expression:
+    def convolve(self, x: Array, index: Shape) -> Expression:
+        """A convolution as a plain sum."""
         source, weights = x.operands
         batch, output, *position = index
         (*taps, channel), loops = counters([*weights.shape[2:], weights.shape[1]])
         group = output // (weights.shape[0] // x.attributes["groups"])
         at = (batch, group * weights.shape[1] + channel, *window_index(x, position, taps))
         # Weights are laid out like the channels-last data: the axis that vectors follow is last.
-        order = (*range(2, x.ndim), *((1, 0) if weights.shape[1] == 1 else (0, 1)))
+        is_wide = sizes.known(weights.shape[0] > 2 * x.attributes["groups"])
+        order = (*range(2, x.ndim), *((1, 0) if is_wide or weights.shape[1] == 1 else (0, 1)))
         factor = element(self._keep(ops.cast(weights, x.dtype), order), (output, channel, *taps))
         value = self.read(source, at)
         if value.dtype != x.dtype:
@@ -156,9 +164,14 @@ def _source_index(view: Array, index: Shape) -> Sequence[Size]:
 
 
 def _reshaped(index: Shape, shape: Shape, source: Shape) -> Shape:
-    """Axes that the two shapes agree on at either end stay out of the division."""
-    if shape and source and shape[0] == source[0]:
-        return (index[0], *_reshaped(index[1:], shape[1:], source[1:]))
+    """The shapes are cut into runs of equal size, which keeps each run out of the others' division."""
+    for ours in range(1, len(shape) + 1):
+        size = sizes.product(shape[:ours])
+        for theirs in range(len(source) + 1):
+            is_cut = (ours, theirs) != (len(shape), len(source)) and size != 0
+            if is_cut and size == sizes.product(source[:theirs]):
+                head = unflatten(flatten(index[:ours], shape[:ours]), source[:theirs])
+                return (*head, *_reshaped(index[ours:], shape[ours:], source[theirs:]))
     if shape and source and shape[-1] == source[-1]:
         return (*_reshaped(index[:-1], shape[:-1], source[:-1]), index[-1])
     return unflatten(flatten(index, shape), source)

@@ -28,6 +28,7 @@ from nativert.ir.loops import (
 )
 from nativert.ir.sizes import Shape, Size, Symbol
 from nativert.ir.tracing import Trace, building, origin
+from nativert.passes import winograd
 from nativert.passes.fusion import Fusion
 from nativert.passes.indexing import Indexer, counters, element
 from nativert.passes.products import lower_product, result_order
@@ -194,7 +195,11 @@ class _Lowering:
             special(x)
             return
         storage, product = self._new(x), self._fusion.products.get(x)
-        if product is not None:
+        if product is not None and winograd.suits(product):
+            storage.order, indexer = result_order(product), self._indexer()
+            stages = winograd.lower(product, x, storage, indexer, self._keep, self._target)
+            self._items += stages
+        elif product is not None:
             storage.order = self._product_order(x, product)
             stage = lower_product(product, x, storage, self._indexer(), self._keep, self._target)
             self._items.append(stage)

@@ -122,7 +122,7 @@ def _matmul(node: Array, tiling: Tiling, indexer: Indexer, keep: Keep) -> _Facto
             if _runs_along(direct, inside, 1) and _runs_along(direct, k, None):
                 return direct, False
         at = (*own(b, outer[:-1]), panel.size, k.size, inside.size, 0)
-        return element(_packed(b, tiling, keep), at), True
+        return element(packed(b, tiling, keep), at), True
 
     return _Factors((*loops, row, column), (*outer, column.size), (k,), left, right)
 
@@ -174,7 +174,7 @@ def _convolution(node: Array, tiling: Tiling, indexer: Indexer, keep: Keep) -> _
         )
         step = sizes.total(t * n for t, n in zip(taps, sizes.strides_of(window), strict=True))
         at = (group, panel.size, step * k.extent + k.size, inside.size, 0)
-        return element(_packed(matrix, tiling, keep), at), True
+        return element(packed(matrix, tiling, keep), at), True
 
     index = (image, group * outputs + column.size, *position)
     return _Factors((*loops, row, column), index, (*tap_loops, k), left, right)
@@ -201,7 +201,7 @@ def _rounded_up(x: Array, axis: int, multiple: int) -> Array:
     return primitives.pad(x, ops.constant(0, x.dtype), before=(0,) * x.ndim, shape=shape)
 
 
-def _packed(b: Array, tiling: Tiling, keep: Keep) -> Storage:
+def packed(b: Array, tiling: Tiling, keep: Keep) -> Storage:
     """``[..., depth, columns]`` as ``[..., panel, step, column, place in the step's group]``."""
     b = _rounded_up(_whole_groups(ops.cast(b, tiling.right), -2, tiling), b.ndim - 1, tiling.width)
     *batch, depth, columns = b.shape

@@ -86,3 +86,21 @@ def test_attention_is_one_kernel_after_the_keys_are_packed():
 
     program = check(function, *feeds(2, 9), axes=["bs.", "bs"], then=[feeds(1, 1), feeds(3, 131)])
     assert len(program.steps) == 2
+
+
+@pytest.mark.parametrize(
+    ("window", "dilations"),
+    [((3, 3), (1, 1)), ((5, 3), (1, 2)), ((1, 3), (1, 1)), ((5, 1), (3, 1)), ((1, 7), (1, 2))],
+)
+def test_winograd_matches_the_direct_sum_even_for_nan_and_infinity(window, dilations):
+    w, padding = normal(40, 24, *window), [(n // 2, n // 2) for n in window]
+
+    def function(x):
+        y = ops.convolve(ops.relu(x), weight(w), padding=padding, dilations=dilations)
+        return ops.leaky_relu(y + weight(normal(40, 1, 1)), 0.1)
+
+    spoilt = normal(2, 24, 21, 14)
+    spoilt[0, 3, 7, 7], spoilt[1, 0, 0, 13] = np.nan, np.inf
+    others = [[spoilt], [normal(1, 24, 9, 7)]]
+    program = check(function, normal(1, 24, 16, 16), axes=["b.hw"], then=others, tolerance=5e-6)
+    assert any("transformed" in tensor.name for tensor in program.tensors)

@@ -310,7 +310,7 @@ class Pointer:
         at = (self + index).address
         function, result = at.function, self.element * max(lanes, at.type.lanes)
         if mask is None and at.type.lanes == 1:
-            text = f"load {result}, {at}, align {1 if lanes > 1 else self.element.bits // 8}"
+            text = f"load {result}, {at}, align {1 if lanes > 1 else self.element.bits // 8 or 1}"
             return function.pure(result, text, at) if stable else function.effect(result, text)
         name, mask = self._masked("load", "gather", at, result, mask)
         return function.call(name, result, at, mask, function.constant(result, 0), pure=stable)
@@ -321,7 +321,7 @@ class Pointer:
         if not isinstance(value, Value):
             value = function.constant(self.element, value)
         if mask is None and at.type.lanes == 1:
-            align = 1 if value.type.lanes > 1 else value.type.bits // 8
+            align = 1 if value.type.lanes > 1 else value.type.bits // 8 or 1
             function.emit(f"store {value}, {at}, align {align}")
         else:
             name, mask = self._masked("store", "scatter", at, value.type, mask)
