@@ -125,6 +125,8 @@ REDUCTIONS = Group(
         lambda x: aten._safe_softmax(x.masked_fill(x[..., :1] > 0, -INF), -1),
         lambda x: (x.sort(stable=True), x.argsort(dim=1, stable=True, descending=True)),
         lambda x: (x.topk(2)[0], x.topk(2, 1, largest=False)[0], x.kthvalue(2)[0], x.median(2)[0]),
+        lambda x: (x.nanmean(2), x[-1].trace()),
+        lambda x: (torch.linalg.matrix_norm(x[-1]), torch.linalg.norm(x[-1], "fro")),
         lambda x: (x.diff(), x.diff(2, 1, prepend=x[:, :1])),
         lambda x: [torch.linalg.vector_norm(x, p, -1) for p in (0, 1, 2, 3, INF, -INF)],
         lambda x: (aten.norm(x, 1, [1]), F.normalize(x), torch.linalg.norm(x, dim=1)),
@@ -139,6 +141,11 @@ DISTANCES = Group(
     [
         lambda a, b: (F.cosine_similarity(a, b, -1), F.pairwise_distance(a, b)),
         lambda a, b: (torch.cdist(a, b), torch.cdist(a, b, 1), F.pdist(a[0])),
+        lambda a, b: (F.huber_loss(a, b, delta=0.5), F.smooth_l1_loss(a, b, beta=2.0)),
+        lambda a, b: (
+            torch.cross(a[..., :3], b[..., 3:], 2),
+            torch.linalg.cross(a[:, 1:], b[:, :3], dim=1),
+        ),
         lambda a, b: (F.mse_loss(a, b), F.l1_loss(a, b, reduction="sum")),
         lambda a, b: F.binary_cross_entropy_with_logits(a, b.sigmoid(), pos_weight=b[0, 0].abs()),
         lambda a, b: (F.nll_loss(a, b.argmax(1)), F.cross_entropy(a, b.softmax(1))),
@@ -170,7 +177,6 @@ VIEWS = Group(
         lambda a, b: (a.view(torch.uint8), a.view(torch.uint8).view(torch.int16)),
         lambda a, b: (a.as_strided((2, 3), (5, 2), 1), a.mT.clone()[0, 1:].as_strided((3,), (2,))),
         lambda a, b: a.as_strided_scatter(b[0, :2, :3], (2, 3), (6, 2), 1),
-        lambda a, b: aten.sym_stride(a.transpose(0, 2).contiguous(), 0) + a.new_zeros(1).long(),
         lambda a, b: (
             torch.cat([a, b], 1),
             torch.cat([a.new_empty(0), b], 2),
@@ -181,6 +187,8 @@ VIEWS = Group(
         lambda a, b: torch.meshgrid(a[0, 0], b[:, 0, 0], indexing="xy"),
         lambda a, b: (a.repeat(2, 1, 2, 1), a.tile(2), a.repeat_interleave(2, 1)),
         lambda a, b: (a.flip(0, 2), a.roll((1, -7), (1, 2)), a.roll(5)),
+        lambda a, b: (torch.fft.fftshift(a), torch.fft.ifftshift(a[:, 1:], 1)),
+        lambda a, b: a.transpose(0, -1) + aten.sym_is_contiguous(a.mT),
         lambda a, b: (a.triu(1), a.tril(-1), a.diag_embed(1), a[0].diag(), a[0, 0].diag(-1)),
         lambda a, b: a[0].clone().fill_diagonal_(1),
         lambda a, b: a[0].clone().resize_(2, 5),
@@ -282,6 +290,8 @@ LATE_SIZES = Group(
     [
         lambda x, i: (x.relu().nonzero(), torch.where(x > 1), x[x > 0], x[x > 99].sum()),
         lambda x, i: (x[x[..., 0] > 0] * 2, x[:, i[0, :, 0] > 2], x.masked_select(x[0] > 0)),
+        lambda x, i: torch.unique_consecutive(i // 3, return_inverse=True, return_counts=True),
+        lambda x, i: (torch.unique_consecutive(i // 5, dim=1), (x > 1).nonzero_static(size=9)),
         lambda x, i: x.index_put([x > 0], x[x > 0] * 2),
         lambda x, i: torch.unique(i, return_inverse=True, return_counts=True),
         lambda x, i: (torch.unique(i // 3, dim=1), i.flatten().bincount(minlength=2)),

@@ -40,6 +40,7 @@ LAYERS = Group(
         lambda a, b: (F.batch_norm(a, None, None, training=True), F.instance_norm(a)),
         lambda a, b: (torch._weight_norm(a[0], b[0, :, :1]), F.dropout(a, 0.5, False)),
         lambda a, b: (F.dropout1d(a, 0.5, False), F.dropout(a + b, 0.5, False, inplace=True)),
+        lambda a, b: F.alpha_dropout(a, 0.5, False),
         lambda a, b: F.scaled_dot_product_attention(a, b, b, is_causal=True),
         lambda a, b: F.scaled_dot_product_attention(a, b, a, a[..., :4], scale=0.25),
         lambda a, b: F.scaled_dot_product_attention(a, b, b, (a[..., :4] > 0) & (a[..., :1] > 0)),
@@ -129,6 +130,7 @@ COMPLEX = Group(
         lambda a, b: (torch.fft.fft(torch.complex(a, b), 5, 1, "ortho"), torch.fft.ifft2(a + 1j)),
         lambda a, b: torch.fft.irfft(torch.fft.rfft(a, 7, norm="forward"), 7),
         lambda a, b: [f(a, dim=(1, 2)) for f in (torch.fft.fftn, torch.fft.ifftn, torch.fft.rfftn)],
+        lambda a, b: torch.istft(torch.complex(a[:1], b[:1]), 6, 2, 5, torch.hamming_window(5)),
         lambda a, b: torch.fft.irfftn(torch.complex(a, b), (3, 8)),
         lambda a, b: torch.stft(
             a.flatten(1), 8, 3, 6, torch.hann_window(6), return_complex=True

@@ -7,13 +7,14 @@ from functools import cache
 import numpy as np
 import pytest
 
-from nativert import load
-from nativert.frontends.pt2 import read
+from nativert import InputError, load
+from nativert.frontends.pt2 import from_program, read
 from nativert.frontends.pt2.aten.registry import COMPLEX, REAL
 from nativert.frontends.pt2.calls import bind
-from nativert.frontends.pt2.schema import Graph, Node
+from nativert.frontends.pt2.schema import Graph, Name, Node, parse_tensor
 from tests.frontends.pt2 import array_cases, layer_cases
-from tests.frontends.pt2.exporting import assert_matches, export, to_numpy, torch
+from tests.frontends.pt2.archives import meta
+from tests.frontends.pt2.exporting import as_module, assert_matches, export, to_numpy, torch
 from tests.frontends.pt2.groups import Group
 
 pytestmark = pytest.mark.torch
@@ -50,7 +51,7 @@ def exported(name, dtype, decompose):
         dynamic=dynamic,
         decompose=decompose,
     )
-    return cases, archive, (3, 5) if dynamic else (3,)
+    return cases, archive, (5, 1) if dynamic else (3,)
 
 
 def source_of(case):
@@ -116,10 +117,37 @@ def test_random_tensors_have_torchs_distributions():
         assert np.abs(a - b).max() / 4000 < 0.06, index
 
 
+@cache
+def program_with_queries():
+    """Export folds these operators away when it can, so they are put into its graph by hand."""
+    aten, shapes = torch.ops.aten, {"args": ({0: torch.export.Dim.DYNAMIC},)}
+    module = as_module(lambda x: (x.t().contiguous()[1:], x.shape[0], x.shape[0] + 1))
+    program = torch.export.export(module, (torch.ones(5, 3),), dynamic_shapes=shapes)
+    view, rows, more = program.graph.output_node().args[0]
+    rows.target, rows.args = aten.sym_stride.int, (view, 0)
+    more.target, more.args = aten.sym_storage_offset.default, (view,)
+    view.append(rows)
+    with program.graph.inserting_before(program.graph.output_node()):
+        size = program.graph.call_function(aten.sym_size.int, (view, 1))
+        size.meta["val"] = rows.meta["val"]
+        for check in (aten.sym_constrain_range, aten.sym_constrain_range_for_size):
+            program.graph.call_function(check.default, (size,), {"max": 8}).meta["val"] = None
+    return program
+
+
+def test_strides_offsets_and_ranges_are_torchs():
+    model, x = load(program_with_queries()), torch.randn(7, 3)
+    view = x.t().contiguous()[1:]
+    assert_matches(model(x.numpy()), (view, view.stride(0), view.storage_offset()))
+    with pytest.raises(InputError, match="and 8"):
+        model(np.ones((9, 3), "float32"))
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_the_cases_reach_every_adapter():
     archives = [exported(*key)[1] for key in PLAIN + DECOMPOSED] + [exported_samples()]
-    plans = [plan for archive in archives for plan in read(archive).function.plans.values()]
+    sources = [*map(read, archives), from_program(program_with_queries())]
+    plans = [plan for source in sources for plan in source.function.plans.values()]
     reached = {b.adapter.function for plan in plans for _, b in plan.steps if b is not None}
     adapters = [*REAL.items(), *COMPLEX.items()]
     missed = [name for name, adapter in adapters if adapter.function not in reached]
@@ -135,8 +163,8 @@ def overloads(name):
 def fits(operator):
     """Whether an adapter takes every argument of the operator's schema."""
     names = [argument.name for argument in operator._schema.arguments]
-    node = Node("", str(operator), tuple((name, None) for name in names), ())
-    return bind(node, Graph((), (), (), {}, {})) is not None
+    node = Node("", str(operator), tuple((name, Name("x")) for name in names), (Name("x"),))
+    return bind(node, Graph((), (), (), {"x": parse_tensor(meta([]))}, {})) is not None
 
 
 def test_every_registered_name_fits_an_operator_of_torch():

@@ -145,6 +145,15 @@ def test_cond_on_data_and_on_a_size(decompose):
     agree(function, archive, (torch.rand(7, 2),), (-torch.rand(3, 2),))
 
 
+def test_a_branch_may_write_to_its_operands():
+    def function(x, flag):
+        return torch.cond(flag, lambda y: y.add_(1) * 2, lambda y: y * 3, (x,))
+
+    with torch.no_grad():
+        archive = export(function, torch.randn(3), torch.tensor(True))
+    agree(function, archive, *((torch.randn(3), torch.tensor(flag)) for flag in (True, False)))
+
+
 @both_forms
 def test_while_loop(decompose):
     def function(x, limit):

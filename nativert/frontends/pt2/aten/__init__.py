@@ -13,6 +13,7 @@ from nativert.frontends.pt2.aten import (
     recorded,
     recurrent,
     reductions,
+    sorting,
     spatial,
     views,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "recorded",
     "recurrent",
     "reductions",
+    "sorting",
     "spatial",
     "views",
 ]

@@ -8,7 +8,7 @@ from functools import reduce
 
 from nativert import ops
 from nativert.frontends.mutable import Mutable
-from nativert.frontends.pt2.aten.promotion import operand, with_axis
+from nativert.frontends.pt2.aten.promotion import Dims, operand, with_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, aten
 from nativert.ir import sizes
 from nativert.ir.dtypes import INT64
@@ -105,6 +105,18 @@ def roll(x: Array, shifts: Sizes, dims: Sequence[int] = ()) -> Array:
             moved = shift % length
             x = ops.concat(ops.split(x, [length - moved, moved], dim)[::-1], dim)
     return x
+
+
+@aten("fft_fftshift")
+def fftshift(x: Array, dim: Dims = None) -> Array:
+    axes = ops.all_axes(dim, x.ndim)
+    return roll(x, [x.shape[axis] // 2 for axis in axes], axes)
+
+
+@aten("fft_ifftshift")
+def ifftshift(x: Array, dim: Dims = None) -> Array:
+    axes = ops.all_axes(dim, x.ndim)
+    return roll(x, [(x.shape[axis] + 1) // 2 for axis in axes], axes)
 
 
 @aten("resize")

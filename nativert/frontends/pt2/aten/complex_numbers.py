@@ -19,8 +19,12 @@ from nativert.frontends.pt2.aten.registry import COMPLEX, VIEWED, aten
 from nativert.ir.dtypes import FLOAT32, DType
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import specialise
+from nativert.ir.tracing import located, specialise
 from nativert.ops import signal
+from nativert.ops.padding import crop_or_pad
+from nativert.ops.pooling import Window
+from nativert.ops.transposed import fold_columns
+from nativert_executor.errors import UnsupportedError
 
 COMPLEX64, _HALF, _WHOLE = np.dtype("complex64"), np.dtype("uint32"), np.dtype("uint64")
 Sizes = Sequence[Size]
@@ -201,6 +205,12 @@ def complex_to_real(z: Array, dim: Sequence[int], normalization: int, last_dim_s
     return _over_axes(z, dim, lengths, normalization, inverse=True, onesided=True)
 
 
+def _window(window: Array | None, length: int | None, n_fft: int) -> Array:
+    """The given window, or a flat one, in the middle of a frame."""
+    window = ops.full([length or n_fft], 1, FLOAT32) if window is None else window
+    return crop_or_pad(window, [n_fft])
+
+
 @aten("stft")
 def stft(
     x: Array,
@@ -218,11 +228,39 @@ def stft(
     dtype: DType,
 ) -> Array:
     x = pad(x, [n_fft // 2] * 2, pad_mode) if center else x
-    window = ops.full([win_length or n_fft], 1, FLOAT32) if window is None else window
-    spare = n_fft - window.shape[0]
-    window = ops.pad(window, [(spare // 2, spare - spare // 2)])
+    window = _window(window, win_length, n_fft)
     window = window * n_fft**-0.5 if normalized else window
     is_half = x.dtype != COMPLEX64 if onesided is None else onesided
     frames = signal.stft(_pairs(x), window, hop_length or n_fft // 4, onesided=is_half)
     spectra = ops.swap_axes(frames, -3, -2)
     return _from_pairs(spectra) if dtype == COMPLEX64 else spectra
+
+
+@on_complex("istft")
+def istft(
+    z: Array,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Array | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Size | None = None,
+    return_complex: bool = False,
+) -> Array:
+    if return_complex:
+        raise UnsupportedError(located("only a real signal can be rebuilt from its spectra"))
+    hop, count = hop_length or n_fft // 4, z.shape[-1]
+    window = ops.unsqueeze(_window(window, win_length, n_fft), 1)
+    half = ops.narrow(z, -2, 0, n_fft // 2 + 1)
+    frames = _transform(half, -2, n_fft, 1 if normalized else 2, inverse=True, onesided=True)
+    whole = n_fft + hop * (count - 1)
+    samples, envelope = (
+        fold_columns(ops.reshape(y, [-1, n_fft, count]), [whole], Window([n_fft], [hop]))
+        for y in (frames * window, ops.broadcast_to(window * window, [n_fft, count]))
+    )
+    start = n_fft // 2 * center
+    length = whole - 2 * start if length is None else length
+    kept = ops.pad(samples / envelope, [(-start, start + length - whole)])
+    return ops.reshape(kept, [*z.shape[:-2], length])

@@ -198,11 +198,6 @@ def item(x: Array) -> Array:
     return ops.cast(ops.reshape(x, ()), FLOAT64 if is_float(x.dtype) else INT64)
 
 
-@aten("is_nonzero")
-def is_nonzero(x: Array) -> Array:
-    return item(ops.cast(x, BOOL))
-
-
 @aten("_assert_scalar _assert_async")
 def assert_true(condition: Operand, assert_msg: str = "an assertion failed") -> None:
     if isinstance(condition, Array):

@@ -110,6 +110,8 @@ def take(x: Array, index: Array) -> Array:
 
 @aten("gather")
 def gather(x: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
+    if index.size == 0:
+        return index
     return ops.take_along_axis(with_axis(x), _from_front(with_axis(index)), dim)
 
 
@@ -196,9 +198,15 @@ def index_fill(x: Array, dim: int, index: Array, value: Operand) -> Array:
     return ops.move_axes(ops.scatter(rows, [index], operand(value, x.dtype)), 0, dim)
 
 
-@aten("nonzero")
+@aten("nonzero argwhere")
 def nonzero(x: Array) -> Array:
     return ops.narrow(ops.stack(ops.nonzero(with_axis(x)), 1), 1, 0, x.ndim)
+
+
+@aten("nonzero_static")
+def nonzero_static(x: Array, size: Size, fill_value: int = -1) -> Array:
+    found = nonzero(x)
+    return ops.pad(found, [(0, size - found.shape[0]), (0, 0)], fill_value)
 
 
 @aten("nonzero_numpy where.default")

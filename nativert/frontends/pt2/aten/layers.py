@@ -28,7 +28,7 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     return ops.linear(x, weight, bias)
 
 
-@aten("matmul linalg_matmul", PROMOTED)
+@aten("matmul linalg_matmul vdot", PROMOTED)
 def matmul(x: Array, other: Array) -> Array:
     return ops.matmul(x, other)
 
@@ -44,7 +44,13 @@ def int_mm(x: Array, mat2: Array, *, dtype: DType) -> Array:
 
 
 @aten("_grouped_mm")
-def grouped_mm(x: Array, mat2: Array, offs: Array | None = None) -> Array:
+def grouped_mm(
+    x: Array,
+    mat2: Array,
+    offs: Array | None = None,
+    bias: None = None,
+    out_dtype: DType | None = None,
+) -> Array:
     """A mixture of experts: the rows up to each offset are multiplied by a matrix of their own."""
     if offs is None:
         return ops.matmul(x, mat2)
@@ -132,9 +138,23 @@ def tensordot(x: Array, other: Array, dims_self: list[int], dims_other: list[int
     count, kept = len(dims_self), x.ndim - len(dims_self)
     a = ops.move_axes(x, dims_self, range(kept, x.ndim))
     b = ops.move_axes(other, dims_other, range(count))
-    rows, columns, depth = a.shape[:kept], b.shape[count:], sizes.product(b.shape[:count])
+    rows, columns = a.shape[:kept], b.shape[count:]
+    shared = ops.broadcast_shapes(a.shape[kept:], b.shape[:count])
+    a, b = ops.broadcast_to(a, rows + shared), ops.broadcast_to(b, shared + columns)
+    depth = sizes.product(shared)
     a, b = ops.reshape(a, [*rows, depth]), ops.reshape(b, [depth, sizes.product(columns)])
     return ops.reshape(ops.matmul(a, b), rows + columns)
+
+
+@aten("cross", WIDENED)
+def cross(x: Array, other: Array, dim: int | None = None) -> Array:
+    return linalg_cross(x, other, x.shape.index(3) if dim is None else dim)
+
+
+@aten("linalg_cross", WIDENED)
+def linalg_cross(x: Array, other: Array, dim: int = -1) -> Array:
+    (a, b, c), (d, e, f) = (ops.split(y, [1, 1, 1], dim) for y in (x, other))
+    return ops.concat([b * f - c * e, c * d - a * f, a * e - b * d], dim)
 
 
 # Normalisation

@@ -25,6 +25,17 @@ def l1_loss(x: Array, target: Array, reduction: int = 1) -> Array:
     return _reduced(ops.absolute(x - target), reduction)
 
 
+@aten("huber_loss", WIDENED)
+def huber_loss(x: Array, target: Array, reduction: int = 1, delta: float = 1) -> Array:
+    gap = ops.absolute(x - target)
+    return _reduced(ops.where(gap < delta, gap * gap / 2, (gap - delta / 2) * delta), reduction)
+
+
+@aten("smooth_l1_loss", WIDENED)
+def smooth_l1_loss(x: Array, target: Array, reduction: int = 1, beta: float = 1) -> Array:
+    return huber_loss(x, target, reduction, beta) / beta if beta else l1_loss(x, target, reduction)
+
+
 @aten("binary_cross_entropy_with_logits", WIDENED)
 def binary_cross_entropy_with_logits(
     x: Array,

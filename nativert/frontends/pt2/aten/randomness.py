@@ -10,7 +10,9 @@ from nativert.frontends.pt2.aten.registry import aten
 from nativert.ir.dtypes import FLOAT64, INT64, DType, widened
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
+from nativert.ir.tracing import located
 from nativert.ops import random
+from nativert_executor.errors import UnsupportedError
 
 Sizes = Sequence[Size]
 
@@ -24,7 +26,7 @@ def uniform(size: Sizes | Array, from_: float = 0, to: float = 1, *, dtype: DTyp
     return random.uniform(_shape(size), dtype) * (to - from_) + from_
 
 
-@aten("randn randn_like normal.default normal_functional")
+@aten("randn randn_like normal_.default normal_functional")
 def randn(size: Sizes | Array, mean: float = 0, std: float = 1, *, dtype: DType) -> Array:
     return random.normal(_shape(size), dtype) * std + mean
 
@@ -96,3 +98,10 @@ def dropout(x: Array, p: float, train: bool | None) -> tuple[Array, Array]:
 def feature_dropout(x: Array, p: float, train: bool) -> Array:
     channels = ops.full([*x.shape[:2], *[1] * (x.ndim - 2)], 1, x.dtype)
     return x * dropout(channels, p, train)[0]
+
+
+@aten("alpha_dropout feature_alpha_dropout")
+def alpha_dropout(x: Array, p: float, train: bool) -> Array:
+    if train and p:
+        raise UnsupportedError(located("alpha dropout is in training mode; export module.eval()"))
+    return x

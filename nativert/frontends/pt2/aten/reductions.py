@@ -1,4 +1,4 @@
-"""Reductions, scans, sorting and distances."""
+"""Reductions, scans and distances."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import math
 
 from nativert import ops
 from nativert.frontends.pt2.aten.creation import triangle_indices
-from nativert.frontends.pt2.aten.promotion import Dims, common, operand, reduced, with_axis
+from nativert.frontends.pt2.aten.promotion import Dims, operand, reduced, with_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, WIDENED, aten
 from nativert.ir import sizes
-from nativert.ir.dtypes import BOOL, FLOAT64, INT64, is_float
-from nativert.ir.graph import Array, Operand
-from nativert.ir.sizes import Size
+from nativert.ir.dtypes import BOOL, INT64
+from nativert.ir.graph import Array
 from nativert.ir.tracing import located
-from nativert.ops import sets
+from nativert.ops.indexing import diagonal
 from nativert_executor.errors import UnsupportedError
 
 Pair = tuple[Array, Array]
@@ -70,6 +69,16 @@ def mean(x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
 @aten("nansum", PROMOTED)
 def nansum(x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
     return ops.sum(ops.where(ops.is_nan(x), 0, x), reduced(x, dim), keepdim)
+
+
+@aten("nanmean", WIDENED)
+def nanmean(x: Array, dim: Dims = None, keepdim: bool = False) -> Array:
+    return nansum(x, dim, keepdim) / nansum(ops.cast(~ops.is_nan(x), x.dtype), dim, keepdim)
+
+
+@aten("trace", PROMOTED)
+def trace(x: Array) -> Array:
+    return ops.sum(diagonal(x))
 
 
 @aten("count_nonzero")
@@ -134,16 +143,25 @@ def linalg_norm(
     if ord is None or len(axes) == 1:
         return norm(x, ord, dim, keepdim)
     if abs(ord) == 2:
-        raise UnsupportedError(located("a matrix norm of order 2 needs singular values"))
+        raise UnsupportedError(located("this matrix norm needs singular values"))
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     best = (ops.max if ord > 0 else ops.min)(ops.sum(ops.absolute(x), summed, True), compared, True)
     return best if keepdim else ops.squeeze(best, axes)
 
 
+@aten("linalg_matrix_norm linalg_norm.ord_str", WIDENED)
+def matrix_norm(
+    x: Array, ord: float | str = "fro", dim: Dims = None, keepdim: bool = False
+) -> Array:
+    order = {"fro": None, "nuc": 2}[ord] if isinstance(ord, str) else ord
+    return linalg_norm(x, order, dim or (-2, -1), keepdim)
+
+
 @aten("cosine_similarity", WIDENED)
 def cosine_similarity(x1: Array, x2: Array, dim: int = 1, eps: float = 1e-8) -> Array:
     a, b = (
-        x / ops.maximum(vector_norm(x, 2, dim, True), eps) for x in ops.broadcast_arrays(x1, x2)
+        x / ops.maximum(vector_norm(x, 2, dim, True), eps)
+        for x in ops.broadcast_arrays(with_axis(x1), x2)
     )
     return ops.sum(a * b, dim)
 
@@ -189,105 +207,3 @@ def diff(
         )
         x = later ^ earlier if x.dtype == BOOL else later - earlier
     return x
-
-
-@aten("sort")
-def sort(x: Array, stable: bool = False, dim: int = -1, descending: bool = False) -> Pair:
-    x = with_axis(x)
-    return ops.top_k(x, x.shape[dim], dim, largest=descending)
-
-
-@aten("argsort")
-def argsort(x: Array, stable: bool = False, dim: int = -1, descending: bool = False) -> Array:
-    return ops.argsort(with_axis(x), dim, descending=descending)
-
-
-@aten("topk")
-def topk(x: Array, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Pair:
-    return ops.top_k(with_axis(x), k, dim, largest=largest)
-
-
-@aten("kthvalue")
-def kthvalue(x: Array, k: Size, dim: int = -1, keepdim: bool = False) -> Pair:
-    values, places = (ops.narrow(y, dim, k - 1, 1) for y in topk(x, k, dim, largest=False))
-    return (values, places) if keepdim else (ops.squeeze(values, dim), ops.squeeze(places, dim))
-
-
-@aten("median")
-def median(x: Array, dim: int | None = None, keepdim: bool = False) -> Pair:
-    x, dim = (ops.flatten(x), 0) if dim is None else (with_axis(x), dim)
-    values, places = kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim)
-    has_nan = ops.any(ops.is_nan(x), dim, keepdim)
-    return (
-        ops.where(has_nan, ops.max(x, dim, keepdim), values),
-        ops.where(has_nan, ops.argmax(x, dim, keepdim), places),
-    )
-
-
-@aten("bucketize")
-def bucketize(x: Operand, boundaries: Array, out_int32: bool = False, right: bool = False) -> Array:
-    return sets.searchsorted(*common(boundaries, x), right=right)
-
-
-@aten("searchsorted")
-def searchsorted(
-    table: Array,
-    self: Operand,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-    sorter: Array | None = None,
-) -> Array:
-    table, values = common(
-        table if sorter is None else ops.take_along_axis(table, sorter, -1), self
-    )
-    right = right or side == "right"
-    if table.ndim == 1:
-        return sets.searchsorted(table, values, right=right)
-    table, values = ops.unsqueeze(table, -2), ops.unsqueeze(values, -1)
-    return ops.sum(ops.cast(~(table > values if right else table >= values), INT64), -1)
-
-
-@aten("isin")
-def isin(
-    x: Operand,
-    test_elements: Array | None = None,
-    test_element: Operand = 0,
-    assume_unique: bool = False,
-    invert: bool = False,
-) -> Array:
-    x, tests = common(x, test_element if test_elements is None else test_elements)
-    found = ops.any(ops.equal(ops.unsqueeze(x, -1), ops.flatten(tests)), -1)
-    return ~found if invert else found
-
-
-@aten("_unique2 unique_dim")
-def unique(
-    x: Array,
-    dim: int | None = None,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-) -> tuple[Array, ...]:
-    found, nothing = sets.unique(x, dim, equal_nan=False), ops.full([0], 0, INT64)
-    inverse = (
-        ops.reshape(found.inverse, x.shape if dim is None else [-1]) if return_inverse else nothing
-    )
-    return found.values, inverse, found.counts if return_counts else nothing
-
-
-@aten("bincount")
-def bincount(x: Array, weights: Array | None = None, minlength: Size = 0) -> Array:
-    return sets.bincount(x, weights, minlength)
-
-
-@aten("histc")
-def histc(x: Array, bins: int = 100, min: float = 0, max: float = 0) -> Array:
-    wide = ops.flatten(x if is_float(x.dtype) else ops.cast(x, FLOAT64))
-    low, high = (ops.min(wide), ops.max(wide)) if min == max else (operand(min, wide.dtype), max)
-    is_flat = ops.cast(ops.equal(low, high), wide.dtype)
-    low, top = low - is_flat, is_flat + high
-    inside = (wide >= low) & (wide <= top)
-    place = ops.cast(ops.where(inside, (wide - low) * bins / (top - low), 0), INT64)
-    counts = ops.full([bins], 0, INT64)
-    return ops.scatter(counts, [ops.minimum(place, bins - 1)], ops.cast(inside, INT64), "add")

@@ -96,18 +96,21 @@ def _pools(rank: int) -> None:
             return pooling.sum_pool(x, window) / divisor_override
         return pooling.average_pool(x, window, count_padding=count_include_pad)
 
-    @aten(f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d", WIDENED)
-    def adaptive_average_pool(x: Array, output_size: Sizes) -> Array:
-        return pooling.adaptive_average_pool(x, per_axis(output_size, rank))
-
-    @aten(f"adaptive_max_pool{rank}d")
-    def adaptive_max_pool(x: Array, output_size: Sizes) -> Pair:
-        lengths = per_axis(output_size, rank)
-        return pooling.adaptive_max_pool(x, lengths), pooling.adaptive_max_pool_indices(x, lengths)
-
 
 for _rank in (1, 2, 3):
     _pools(_rank)
+
+
+@aten("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d", WIDENED)
+@aten("_adaptive_avg_pool2d _adaptive_avg_pool3d", WIDENED)
+def adaptive_average_pool(x: Array, output_size: Sizes) -> Array:
+    return pooling.adaptive_average_pool(x, output_size)
+
+
+@aten("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(x: Array, output_size: Sizes) -> Pair:
+    places = pooling.adaptive_max_pool_indices(x, output_size)
+    return pooling.adaptive_max_pool(x, output_size), places
 
 
 @aten("max_unpool2d max_unpool3d")
