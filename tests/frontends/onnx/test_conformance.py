@@ -11,8 +11,9 @@ from nativert_executor.errors import UnsupportedError
 from tests.frontends.onnx.harness import assert_same, check_case, node_cases, run
 
 FORMS = "", "_expanded", "_expanded_ver18"
+BY_CHANCE = "they expect the very numbers that NumPy's random generator draws"
 KNOWN_FAILURES = {
-    "they expect the very numbers that NumPy's random generator draws": [
+    BY_CHANCE: [
         *(f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in FORMS[:2]),
         *(f"test_training_dropout{kind}" for kind in ("", "_mask", "_default", "_default_mask")),
     ],
@@ -58,7 +59,8 @@ def test_all_node_cases_pass_but_the_known_failures():
             failures[name] = f"{type(error).__name__}: {error}"
     known = {name for names in KNOWN_FAILURES.values() for name in names}
     assert {name: error for name, error in failures.items() if name not in known} == {}
-    assert known & set(node_cases()) - set(failures) == set(), "these pass now"
+    certain = known.intersection(node_cases()).difference(KNOWN_FAILURES[BY_CHANCE])
+    assert certain - set(failures) == set(), "these pass now"
     assert native >= NATIVE_AT_LEAST
 
 
