@@ -13,8 +13,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nativert.control import cond as cond
+    from nativert.control import fork as fork
+    from nativert.control import wait as wait
+    from nativert.control import while_loop as while_loop
+    from nativert.custom import constant as constant
+    from nativert.custom import op as op
     from nativert.frontends.source import TensorInfo as TensorInfo
     from nativert.model.base import Model as Model
+    from nativert.model.jitted import jit as jit
     from nativert.model.loading import load as load
     from nativert.model.loading import open_model as open_model
     from nativert.model.profiling import Profile as Profile
@@ -35,8 +42,11 @@ if TYPE_CHECKING:
     from nativert_executor import Workspace as Workspace
 
 _EXPORTS = {
+    "nativert.control": ("cond", "fork", "wait", "while_loop"),
+    "nativert.custom": ("constant", "op"),
     "nativert.frontends.source": ("TensorInfo",),
     "nativert.model.base": ("Model",),
+    "nativert.model.jitted": ("jit",),
     "nativert.model.loading": ("load", "open_model"),
     "nativert.model.profiling": ("Profile",),
     "nativert.model.statistics": ("Statistics",),

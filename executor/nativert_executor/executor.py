@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from nativert_executor.binding import Out
 from nativert_executor.cancellation import Cancellation
-from nativert_executor.errors import ExecutionError, InputError
+from nativert_executor.errors import InputError
 from nativert_executor.frame_pool import FramePool
-from nativert_executor.host import uses_trio
+from nativert_executor.host import on_own_loop
 from nativert_executor.launcher import BRIEF
 from nativert_executor.layout import LayoutSettings
 from nativert_executor.liveness import analyse
-from nativert_executor.loops import current_loop, finish, running_loop
+from nativert_executor.loops import current_loop, finish
 from nativert_executor.memory import Counter, aligned
 from nativert_executor.native.records import TOTAL_COST
 from nativert_executor.program import Program
@@ -218,24 +218,8 @@ class Executor:
             run = self._new_run(Venue(current_loop()), cancellation, *watchers)
             return await run.execute(sizing, arrays, out)
 
-        return self._on_own_loop(execute)
-
-    def _on_own_loop(self, execute: Callable[[], Coroutine[Any, Any, Outputs]]) -> Outputs:
         steps = [self._schedule.hosts[at] for at in sorted(self._schedule.awaited)]
-        if running_loop() is not None:
-            raise ExecutionError(
-                f"step {steps[0].name!r} is async, and a synchronous call would block the event "
-                "loop that it needs. Await run_async or call_async instead."
-            )
-        if any(uses_trio(step.function) for step in steps):
-            import trio
-
-            return trio.run(execute)
-        import asyncio
-
-        # With a factory, the thread's current loop is left as it was.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(execute())
+        return on_own_loop(steps, execute)
 
     # Memory and weights
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
@@ -13,6 +13,7 @@ import numpy as np
 
 from nativert_executor.binding import Binding
 from nativert_executor.errors import Error, ExecutionError, ModelError
+from nativert_executor.loops import T, running_loop
 from nativert_executor.program import Host
 
 
@@ -87,6 +88,24 @@ def store(step: Host, binding: Binding, found: list[Any]) -> None:
                 f"got {list(result.shape)}"
             )
         target[...] = result
+
+
+def on_own_loop(steps: Sequence[Host], execute: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Runs a coroutine for a synchronous caller, on the kind of loop that its async steps need."""
+    if running_loop() is not None:
+        raise ExecutionError(
+            f"step {steps[0].name!r} is async, and a synchronous call would block the event "
+            "loop that it needs. Await run_async or call_async instead."
+        )
+    if any(uses_trio(step.function) for step in steps):
+        import trio
+
+        return trio.run(execute)
+    import asyncio
+
+    # With a factory, the thread's current loop is left as it was.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(execute())
 
 
 def uses_trio(function: Callable[..., Any]) -> bool:

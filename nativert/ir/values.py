@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import INT64, Data
 from nativert.ir.effects import check, measure
-from nativert.ir.graph import Array, ancestors, literal
+from nativert.ir.graph import Array, Block, ancestors, literal
 from nativert.ir.oracle import Oracle
 from nativert.ir.sizes import Polynomial, Size
 from nativert.ir.tracing import can_guard, current, located, specialise
@@ -75,6 +76,21 @@ def example(x: Array) -> Any:
             if node is x:
                 return oracle.values[x]
     return None
+
+
+def examples(arrays: Sequence[Array], firsts: Mapping[Array, Array]) -> list[Any]:
+    """The arrays' values in this call, with no guard. All the graph so far is run, hosts too.
+
+    ``firsts`` has the array that each parameter of an open loop starts from.
+    """
+    state, oracle = current(), Oracle()
+    for node in (node for block in state.blocks for node in block.nodes):
+        if node.primitive != "parameter":
+            oracle.value(node)
+            continue
+        value = oracle.value(firsts[node]) if node in firsts else state.examples[node]
+        oracle.run(Block([node]), [value[()] if node.dtype.hasobject else value])
+    return [oracle.values[x] for x in arrays]
 
 
 def as_sizes(x: Array) -> list[Size]:

@@ -1,0 +1,131 @@
+"""Stand-ins for the caller's lists and dicts. Only what the function reads is guarded."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+from nativert.frontends.numpy.conversion import Outside
+from nativert.frontends.numpy.places import Place, applied
+from nativert.frontends.numpy.recording import recording, refuse
+from nativert.frontends.numpy.symbolic import Symbolic
+
+_CHANGES = frozenset(
+    """append clear extend insert move_to_end pop popitem remove reverse setdefault sort
+    update""".split()  # noqa: SIM905
+)
+
+
+def refuse_change(what: str) -> NoReturn:
+    refuse(
+        f"the function changes {what}, which later calls would not do again",
+        "Return the new value, or write into an array in place.",
+    )
+
+
+class _Container(Outside):
+    __place__: Place
+    __hash__: Any = None
+
+    def __init__(self, place: Place, lift: Callable[[Place], Any]) -> None:
+        self.__place__, self.__kind__, self._lift = place, recording().type_of(place), lift
+
+    def __len__(self) -> int:
+        return recording().equal(applied(len, self.__place__))  # type: ignore[no-any-return]
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        # `weights[i] += 1` stores the very array that it has just written to.
+        if (
+            not isinstance(value, Symbolic)
+            or (isinstance(self, Dict) and key not in self)
+            or self[key] is not value
+        ):
+            refuse_change(self.__place__.text)
+
+    def _change(self, *_: Any, **__: Any) -> NoReturn:
+        refuse_change(self.__place__.text)
+
+    __delitem__ = __iadd__ = __imul__ = __ior__ = _change
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _CHANGES and hasattr(self.__kind__, name):
+            return self._change
+        raise AttributeError(f"{self.__kind__.__name__!r} object has no attribute {name!r}")
+
+    def copy(self) -> Any:
+        return dict(self) if isinstance(self, Dict) else self[:]
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        from copy import deepcopy
+
+        return deepcopy(self.copy(), memo)
+
+    def __eq__(self, other: object) -> Any:
+        return self.copy() == other
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
+
+
+class List(_Container, Sequence[Any]):
+    """Stands for a list."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return [self[index] for index in range(len(self))[key]]
+        return self._lift(self.__place__.item(range(len(self))[key]))
+
+    def __add__(self, other: Any) -> Any:
+        return self[:] + other
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self[:]
+
+    def __mul__(self, count: Any) -> Any:
+        return self[:] * count
+
+    __rmul__ = __mul__
+
+
+class Dict(_Container, Mapping[Any, Any]):
+    """Stands for a dict, or for another mapping of the standard library."""
+
+    def _key(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            return tuple(map(self._key, key))
+        if isinstance(key, Outside) and key.__place__ is not None:
+            return recording().same(key.__place__)
+        return key.concrete() if isinstance(key, Symbolic) else key
+
+    def __contains__(self, key: object) -> bool:
+        place = applied(operator.contains, self.__place__, self._key(key))
+        return recording().same(place)  # type: ignore[no-any-return]
+
+    def __getitem__(self, key: Any) -> Any:
+        place = self.__place__.item(self._key(key))
+        try:
+            recording().value(place)
+        except KeyError:
+            self.__contains__(key)
+            raise
+        return self._lift(place)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[Any]:
+        keys = applied(tuple, self.__place__, text=f"the keys of {self.__place__.text}")
+        found = recording().equal(keys)
+        return (k if type(k) is str else self._lift(keys.item(i)) for i, k in enumerate(found))
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}

@@ -1,0 +1,27 @@
+"""NumPy's functions over traced values. Importing this package fills the table."""
+
+from nativert.frontends.numpy.functions import (
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    products,
+    reductions,
+    sorting,
+    special,
+    ufuncs,
+    views,
+)
+
+__all__ = [
+    "creation",
+    "elementwise",
+    "indexing",
+    "joining",
+    "products",
+    "reductions",
+    "sorting",
+    "special",
+    "ufuncs",
+    "views",
+]

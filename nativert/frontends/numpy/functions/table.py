@@ -1,0 +1,108 @@
+"""The decorator that enters a function in the table.
+
+An argument is converted as its annotation says, so a function is written on the graph's own types.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nativert.frontends.numpy import conversion, layouts
+from nativert.frontends.numpy.layouts import Layout
+from nativert.frontends.numpy.recording import refuse
+from nativert.frontends.numpy.symbolic import TABLE, name_of
+from nativert.frontends.numpy.tensor import Tensor
+from nativert.ir.dtypes import DType
+from nativert.ir.graph import Array
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "Array": conversion.read,
+    "list[Array]": lambda values: [conversion.read(value) for value in values],
+    "Tensor": conversion.tensor,
+    "DType": conversion.checked,
+    "Size": conversion.size,
+    "Shape": conversion.shape,
+    "Axes": conversion.axes,
+    "int": operator.index,
+    "float": float,
+    "bool": bool,
+}
+
+
+def implements(*functions: Any, gives_scalars: bool = True) -> Callable[[_Function], _Function]:
+    """Each Array returned becomes a new array, or with no axes a scalar. ``out=`` is seen to."""
+
+    def register(build: _Function) -> _Function:
+        for function in functions:
+            TABLE[function] = _adapted(function, build, gives_scalars)
+        return build
+
+    return register
+
+
+def _adapted(function: Any, build: Callable[..., Any], gives_scalars: bool) -> Callable[..., Any]:
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        signature = inspect.signature(build)
+        out = None if "out" in signature.parameters else kwargs.pop("out", None)
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            refuse(f"{name_of(function)} cannot be compiled with these arguments ({error})")
+        for name, value in bound.arguments.items():
+            parameter = signature.parameters[name]
+            convert = _CONVERTERS.get(parameter.annotation.removesuffix(" | None"))
+            if convert and parameter.kind is parameter.VAR_POSITIONAL:
+                bound.arguments[name] = tuple(map(convert, value))
+            elif convert and value is not None:
+                bound.arguments[name] = convert(value)
+        result = build(*bound.args, **bound.kwargs)
+        if out is not None:
+            return store(out, conversion.read(result))
+        return _wrapped(result, list(_layouts([*args, *kwargs.values()])), gives_scalars)
+
+    return adapted
+
+
+def _layouts(values: Any) -> Iterator[Layout]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value.layout if value.ndim > 1 else layouts.DENSE
+        elif isinstance(value, list | tuple):
+            yield from _layouts(value)
+        elif isinstance(value, conversion.Outside):
+            yield layouts.UNKNOWN
+
+
+def _wrapped(result: Any, operands: list[Layout], gives_scalars: bool) -> Any:
+    if type(result) in (list, tuple):
+        return type(result)(_wrapped(item, operands, gives_scalars) for item in result)
+    if not isinstance(result, Array):
+        return result
+    layout = layouts.of_result(result.shape, operands)
+    return Tensor.new(result, layout, is_scalar=gives_scalars and not result.ndim)
+
+
+def store(out: Any, value: Array, casting: Any = "same_kind") -> Tensor:
+    """Writes a result to the array given as ``out``."""
+    if not isinstance(out, Tensor):
+        raise TypeError("return arrays must be of ArrayType")
+    require_cast(value.dtype, out.dtype, casting)
+    out.write(value)
+    return out
+
+
+def require_cast(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise TypeError(f"Cannot cast from {source!r} to {target!r} with casting rule {casting!r}")
+
+
+def result_dtype(function: Callable[..., Any], x: Array, **options: Any) -> DType:
+    """The dtype that NumPy's own function gives for an array of this one's."""
+    return function(np.ones(2, x.dtype), **options).dtype  # type: ignore[no-any-return]

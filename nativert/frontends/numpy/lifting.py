@@ -1,0 +1,135 @@
+"""Chooses the stand-in, and the guards, for each value that a traced function reaches."""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import enum
+import functools
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from nativert.frontends.numpy import arrays, library, objects
+from nativert.frontends.numpy.containers import Dict, List
+from nativert.frontends.numpy.numbers import Live
+from nativert.frontends.numpy.places import Place, applied, held
+from nativert.frontends.numpy.recording import recording, refuse
+from nativert.ir.dtypes import is_native
+
+_BY_IDENTITY = (type(None), type(Ellipsis), type(NotImplemented), bool)
+_BY_VALUE = (str, bytes, complex, range, np.str_, np.dtype)
+_CACHED = type(functools.cache(len))
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
+
+
+def lift(place: Place) -> Any:
+    """What the traced function gets in place of the value there."""
+    state = recording()
+    if place not in state.lifted:
+        state.lifted[place] = _lift(place, state.value(place))
+    return state.lifted[place]
+
+
+def _lift(place: Place, value: Any) -> Any:
+    state, kind = recording(), type(value)
+    if kind in _BY_IDENTITY or (isinstance(value, enum.Enum) and not _has_methods(kind)):
+        return state.same(place)
+    if isinstance(value, type | ModuleType) or library.owns(value):
+        state.same(place)
+        return _fixed(place, value) if place.kind == "held" else lift(held(value, place.text))
+    state.type_of(place)
+    if kind in (int, float):
+        is_live = state.call.history.varies(place, value) or (kind is float and place.is_argument)
+        return Live(place) if is_live else state.equal(place)
+    if isinstance(value, _BY_VALUE):
+        return state.equal(place)
+    if isinstance(value, np.generic) and is_native(value.dtype):
+        return arrays.lift_scalar(place)
+    if kind in (set, frozenset):
+        return state.equal(applied(frozenset, place, text=place.text))
+    if kind is slice:
+        return slice(*(lift(place.attribute(name)) for name in ("start", "stop", "step")))
+    if kind is tuple or objects.is_named_tuple(kind):
+        items = [lift(place.item(i)) for i in range(state.equal(applied(len, place)))]
+        return tuple(items) if kind is tuple else objects.named_tuple(kind)._make(items)
+    if kind is MethodType:
+        return MethodType(
+            lift(place.attribute("__func__", place.text)), lift(place.attribute("__self__"))
+        )
+    if kind is BuiltinFunctionType and value.__self__ is not None:
+        return getattr(lift(place.attribute("__self__")), state.equal(place.attribute("__name__")))
+    if kind is functools.partial:
+        function, args, keywords = (lift(place.attribute(n)) for n in ("func", "args", "keywords"))
+        return functools.partial(function, *args, **keywords)
+    if kind is _CACHED:
+        return functools.partial(_cached, place)
+    if id(value) in state.objects:
+        first, stand_in = state.objects[id(value)]
+        state.same(applied(operator.is_, place, first, text=f"{place.text} is {first.text}"))
+        return stand_in
+    state.objects[id(value)] = place, _mutable(place, value)
+    return state.objects[id(value)][1]
+
+
+def _has_methods(kind: type) -> bool:
+    own = (base for base in kind.__mro__ if not library.is_standard(base.__module__))
+    members = (raw for base in own for name, raw in vars(base).items() if name[0] != "_")
+    return any(
+        isinstance(raw, FunctionType | property | classmethod | staticmethod) for raw in members
+    )
+
+
+def _fixed(place: Place, value: Any) -> Any:
+    """For a module, a class or a library's function."""
+    if isinstance(value, ModuleType):
+        return objects.Instance(place, type(value))
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return value
+    if isinstance(value, enum.EnumMeta) and not _has_methods(value):
+        return value
+    return library.stand_in(value) if library.owns(value) else objects.Class(place, type(value))
+
+
+def _mutable(place: Place, value: Any) -> Any:
+    kind = type(value)
+    if hasattr(kind, "__nativert_lift__"):  # a model or an operator
+        return value.__nativert_lift__(place)
+    if kind in (np.ndarray, np.memmap):
+        if is_native(value.dtype):
+            return arrays.lift_array(place)
+        recording().equal(place.attribute("dtype"))
+    if kind is list:
+        return List(place, lift)
+    if isinstance(value, Mapping) and library.is_standard(kind.__module__):
+        return Dict(place, lift)
+    return (objects.Function if kind is FunctionType else objects.Instance)(place, kind)
+
+
+def _cached(place: Place, /, *args: Any, **kwargs: Any) -> Any:
+    """A function under `functools.cache` gives what it gave before, so the guards ask it."""
+    function: Callable[..., Any] = recording().same(place)
+    bound = functools.partial(function, *library.real(args), **library.real(kwargs))
+    key = function, bound.args, *bound.keywords.items()
+    try:
+        known = recording().call.cached_calls
+        return lift(known.setdefault(key, applied(bound, text=f"{place.text}(...)")))
+    except TypeError as error:
+        refuse(f"{place.text} cannot be called with these arguments ({error})")
+
+
+def builtin(name: str) -> Any:
+    """Raises KeyError if there is none of this name."""
+    value = vars(builtins)[name]
+    return value if name == "__build_class__" else lift(held(value, name))
+
+
+def import_module(*args: Any, **kwargs: Any) -> Any:
+    """``__import__``, which libraries' C code also finds here while a traced frame is running."""
+    module, caller = builtins.__import__(*args, **kwargs), sys._getframe(1)
+    is_statement = caller.f_code.co_code[caller.f_lasti] == _IMPORT_NAME
+    return lift(held(module, module.__name__)) if is_statement else module
