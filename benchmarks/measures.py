@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import math
 import os
 import shutil
@@ -10,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean, median
 from time import perf_counter
@@ -19,6 +21,7 @@ import numpy as np
 from benchmarks.engines import Feeds, Setup
 from benchmarks.process import EngineError, Process
 from benchmarks.zoo import ZOO
+from nativert.cache.identity import PACKAGES
 
 INPUTS = 4
 PROCESSES = 4
@@ -160,6 +163,9 @@ def _started(setup: Setup, inputs: list[Feeds]) -> Iterator[Process]:
 
 @contextmanager
 def _empty_caches(case: Case) -> Iterator[dict[str, Setup]]:
+    # An installed package has its bytecode, as the peers do; an editable one may not.
+    for package in PACKAGES:
+        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=2)
     # Beside the models, since the temporary folder may be held in memory.
     with tempfile.TemporaryDirectory(dir=case.setups[case.reference].path.parent) as folder:
         yield {name: replace(s, cache=Path(folder, name)) for name, s in case.setups.items()}

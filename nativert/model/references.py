@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
-import uuid
 import weakref
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,8 +24,8 @@ class Origin:
     content: Path | bytes
     size: int = 0
     modified: int = 0
-    host: str = field(default_factory=platform.node)
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    host: str = field(default_factory=lambda: os.uname().nodename)
+    token: str = field(default_factory=lambda: os.urandom(16).hex())
 
     @classmethod
     def of(cls, content: Path | bytes) -> Origin:
@@ -55,7 +53,7 @@ def reference(model: LoadedModel, origin: Origin | None) -> tuple[Any, ...]:
     if origin is None:
         raise TypeError(f"{model.name} was not read from a path or bytes, so it cannot be pickled")
     replaced = model.replaced
-    versions = [_versions.setdefault(new, uuid.uuid4().hex) for new in replaced.values()]
+    versions = [_versions.setdefault(new, os.urandom(16).hex()) for new in replaced.values()]
     token = " ".join([origin.token, *versions])
     weights = {new.name: new.read() for new in replaced.values()}
     options = replace(model.options, workspace=None, limiter=None, warmup=())
