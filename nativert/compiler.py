@@ -12,6 +12,7 @@ from nativert.ir.graph import Array, Graph, Weight
 from nativert.passes import fusion
 from nativert.passes.folding import realise
 from nativert.passes.lowering import lower
+from nativert.passes.precision import reduce_precision
 from nativert.passes.scheduling import schedule
 from nativert.passes.simplifying import simplify
 from nativert_executor.native.target import current_target
@@ -42,7 +43,7 @@ def compile_graph(
     folder: Folder | None = None,
 ) -> Compiled:
     target = current_target()
-    graph = simplify(graph)
+    graph = simplify(reduce_precision(graph, precision))
     lowered = lower(graph, fusion.decide(graph.body, fuse=fuse), target)
     items = schedule(lowered.items, fuse=fuse, in_place=in_place)
     parts = Assembly(graph, lowered, items, target, in_place=in_place)

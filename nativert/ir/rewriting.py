@@ -46,8 +46,13 @@ def users_of(body: Block) -> dict[Array, list[Array | Block]]:
     return users
 
 
-def rewrite(graph: Graph, *rules: Rule) -> Graph:
-    """Each node, once its operands are final, gives way to the first rule that has an answer."""
+def rewrite(
+    graph: Graph, *rules: Rule, then: Callable[[Array, Array], Array] = lambda old, new: new
+) -> Graph:
+    """Each node, once its operands are final, gives way to the first rule that has an answer.
+
+    ``then`` has the last word, and sees the node as it was in ``graph`` too.
+    """
     live = live_nodes(graph.body)
     new: dict[Array, Array] = {}
 
@@ -58,7 +63,7 @@ def rewrite(graph: Graph, *rules: Rule) -> Graph:
             elif node in live:
                 made = again(node)
                 answers = (rule(made) for rule in rules)
-                new[node] = next((answer for answer in answers if answer is not None), made)
+                new[node] = then(node, next((x for x in answers if x is not None), made))
                 assert (new[node].shape, new[node].dtype) == (node.shape, node.dtype), node
         block.parameters, block.results = old.parameters, [new[x] for x in old.results]
         return block

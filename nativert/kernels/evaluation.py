@@ -234,6 +234,8 @@ class Evaluator:
             first -= 1
         total = self.kernel.variable(start.splat(self.lanes.width if self.lanes else 1))
         with self.kernel.nest(x.loops[:first], {}) as outer:
+            if first:
+                self._inside(outer, self.lanes)._prefetch(x, x.loops[first - 1])
             is_split = 0 < first < len(extents)
             part = start if is_split else total.value
             for index in product(*(range(sizes.estimate(n)) for n in extents[first:])):
@@ -243,6 +245,19 @@ class Evaluator:
                 arithmetic.apply(x.operation, x.dtype, total.value, part) if is_split else part
             )
         return total.value
+
+    def _prefetch(self, x: Reduction, loop: Counter) -> None:
+        """A long walk down the columns of a wide array is one that the hardware does not foresee."""
+        if self.lanes is None or sizes.known(loop.extent < 32) or loop is not x.loops[-1]:
+            return
+        for load in walk(x):
+            if isinstance(load, Load) and not lookups_in(position := load.indices[0]):
+                stride = stride_along(position, loop)
+                is_wide = stride is not None and not sizes.known(stride <= 2 * self.lanes.width)
+                if is_wide and stride is not None and stride_along(position, self.lanes.loop) == 1:
+                    ahead = self.size(position + 16 * stride, first_lane=True)
+                    for line in range(0, self.lanes.width, 64 // load.dtype.itemsize):
+                        self.kernel.pointer(load.storage).prefetch(ahead + line)
 
     def _reduce_across(self, x: Reduction, start: Value) -> Value:
         """Vectors run along the reduction. Several sums at once hide each addition's latency."""

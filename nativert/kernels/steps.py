@@ -24,7 +24,7 @@ from nativert.kernels.nests import emit_nest
 from nativert.kernels.products import emit_product
 from nativert.kernels.sorting import emit_sort
 from nativert.passes.costs import picoseconds, typical, volume
-from nativert.passes.grouping import Group, cut, divisible_loops, is_streamed
+from nativert.passes.grouping import Group, cut, divisible_loops, weight_bytes
 from nativert_executor.native.target import Target
 from nativert_executor.native.values import Value
 
@@ -167,7 +167,7 @@ def _several(kernel: Kernel, group: Group) -> Size:
     widths = {root: root.size // rows for root in group.private}
     row_bytes = sizes.total(_row_length(x, rows) * x.dtype.itemsize for x in group.writes) + 1
     most = (_SECOND_CACHE if products else _FIRST_CACHE) // row_bytes
-    most = sizes.maximum(most, 36) if any(map(is_streamed, products)) else most
+    most = sizes.maximum(most, 36) if any(weight_bytes(s) > 768 << 10 for s in products) else most
     most = sizes.minimum(most, 96 if products else 1024)
     blocks = _Blocks.of(length, multiple, most, shared=length == rows)
     scratch = {x: kernel.own_scratch(x, blocks.tallest * n) for x, n in widths.items()}

@@ -118,10 +118,10 @@ def is_streamed(stage: Stage) -> bool:
     """
     is_middle = isinstance(stage, Product) and stage.panel in stage.values[1].counters
     rows = stage.loops[0].extent if is_middle else 0
-    return sizes.known(rows >= 96) or (is_middle and _weight_bytes(stage) <= _CACHED_BYTES)
+    return sizes.known(rows >= 96) or (is_middle and weight_bytes(stage) <= _CACHED_BYTES)
 
 
-def _weight_bytes(stage: Stage) -> int:
+def weight_bytes(stage: Stage) -> int:
     if not isinstance(stage, Product):
         return 0
     steps = sizes.product(c.extent for c in (*stage.depth, stage.loops[-1]))
@@ -129,7 +129,7 @@ def _weight_bytes(stage: Stage) -> int:
 
 
 def _factor_bytes(stage: Stage) -> int:
-    return 0 if is_streamed(stage) else _weight_bytes(stage)
+    return 0 if is_streamed(stage) else weight_bytes(stage)
 
 
 def _can_group(stage: Stage) -> bool:

@@ -82,6 +82,8 @@ class _Lowering:
         self._copies: dict[tuple[Array, tuple[int, ...]], Storage] = {}
         # Storage that a stage of the current block fills, and that may still move into another.
         self._movable: dict[Storage, int] = {}
+        # Storage that some reader needs dense, so that it cannot become a window on another.
+        self._dense_only: set[Storage] = set()
         self._segment = 0
         self._counter = Storage("counter", np.dtype("uint64"), (), (), "counter")
 
@@ -118,7 +120,7 @@ class _Lowering:
         held = self._storage.get(x)
         if held is not None and _significant(x.shape, held.order) == _significant(x.shape, order):
             if held.starts is None:
-                self._movable.pop(held, None)
+                self._dense_only.add(held)
                 return held
         if (x, order) not in self._copies:
             storage = self._copies[x, order] = self._new(x)
@@ -153,6 +155,8 @@ class _Lowering:
             self._fill(place, x)
 
     def _fits(self, held: Storage, place: Storage, is_whole: bool) -> bool:
+        if held in self._dense_only and not is_whole:
+            return False
         order = _natural(held) if is_whole else place.order
         # Memory whose size depends on data does not exist before that size is known.
         exists = self._movable[held] == self._segment or not is_late(place.root.size)
@@ -206,7 +210,7 @@ class _Lowering:
             # A reshape of a window would no longer run along the depth at one stride.
             for read in walk(*stage.values[1:]):
                 if isinstance(read, Element) and read.storage.shape != product.operands[0].shape:
-                    self._movable.pop(read.storage, None)
+                    self._dense_only.add(read.storage)
         else:
             index, loops = counters(x.shape)
             value = self._indexer().compute(x, index)
@@ -425,18 +429,16 @@ class _Lowering:
 
 def _slope(position: Size, index: Size) -> int:
     """Roughly how far a position moves along one loop, whatever arithmetic is in between."""
+    counter = sizes.as_atom(index)
+    assert isinstance(counter, Counter)
 
     def at(steps: int) -> int:
         def value(symbol: Symbol) -> int:
             if isinstance(symbol, Counter | Lookup):
-                return steps if symbol.size == index else 0
+                return steps if counter in counters_in(symbol.size) else 0
             return max(sizes.estimate(symbol.size), 2)
 
         return sizes.evaluate(position, value)
 
-    counter = sizes.as_atom(index)
-    assert isinstance(counter, Counter)
-    if any(counter in s.value.counters for s in sizes.symbols(position) if isinstance(s, Lookup)):
-        return 2**62
     steps = min(max(sizes.estimate(counter.extent), 2) - 1, 64)
     return -(-abs(at(steps) - at(0)) * 64 // steps)
