@@ -13,9 +13,10 @@ from nativert.ir.loops import Scatter, Storage
 from nativert.ir.sizes import Operation, Size, Symbol
 from nativert.kernels.kernel import THREADS
 from nativert.kernels.steps import Written, write_kernel
-from nativert.passes.grouping import Group
-from nativert.passes.lifetimes import Item, find_lifetimes
-from nativert.passes.lowering import Control, Lowered
+from nativert.passes.grouping import Group, Item
+from nativert.passes.lifetimes import find_lifetimes
+from nativert.passes.lowering import Lowered
+from nativert.passes.memory import Control
 from nativert.passes.reuse import is_copy
 from nativert_executor import program as target_form
 from nativert_executor.native.builder import Definition

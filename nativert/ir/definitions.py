@@ -44,10 +44,9 @@ _DEFINITIONS.update(
 
 @_defines("slice")
 def _slice(x: Data, *, starts: Ints, steps: Ints, shape: Ints, **_: Any) -> Data:
-    ranges = zip(starts, steps, strict=True)
-    return x[(*(slice(start, None, step) for start, step in ranges), ...)][
-        (*map(slice, shape), ...)
-    ]
+    tails: Any = (*map(slice, starts, [None] * x.ndim, steps), ...)
+    heads: Any = (*map(slice, shape), ...)
+    return x[tails][heads]  # type: ignore[no-any-return]
 
 
 @_defines("windows")
@@ -57,8 +56,8 @@ def _windows(
     if 0 in shape:
         return np.empty(shape, x.dtype)
     spans = tuple((k - 1) * d + 1 for k, d in zip(window, dilations, strict=True))
-    view = sliding_window_view(x, spans, tuple(range(-len(window), 0)))  # type: ignore[call-overload]
-    return view[(..., *(slice(None, None, step) for step in strides + dilations))]  # type: ignore[no-any-return]
+    view: Any = sliding_window_view(x, spans, tuple(range(-len(window), 0)))
+    return view[..., *(slice(None, None, step) for step in strides + dilations)]  # type: ignore[no-any-return]
 
 
 @_defines("pad")
@@ -86,7 +85,7 @@ def _reduce(x: Data, *, operation: str, axes: Ints, to: DType, **_: Any) -> Any:
 
 
 @_defines("argsort")
-def _argsort(x: Data, *, descending: bool, shape: Ints, **_: Any) -> Data:
+def _argsort(x: Data, *, descending: bool, shape: Ints, **_: Any) -> Any:
     x = x.astype(widened(x.dtype))
     if descending:
         order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]

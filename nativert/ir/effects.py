@@ -1,4 +1,4 @@
-"""The primitives that are more than a function of their operands: control flow, hosts and checks."""
+"""Primitives that are more than a function of their operands: control flow, hosts and checks."""
 
 from __future__ import annotations
 

@@ -116,9 +116,9 @@ class Block:
 class Graph:
     """A traced function, valid wherever its ``guards`` hold.
 
-    ``values`` has the bytes of the inputs that are guarded by value. ``baked`` has the weights whose
-    values shaped the graph. The body's results are the outputs, then the new contents of the inputs
-    at the positions ``written``.
+    ``values`` has the bytes of the inputs that are guarded by value. ``baked`` has the weights
+    whose values shaped the graph. The body's results are the outputs, then the new contents of the
+    inputs at the positions ``written``.
     """
 
     body: Block

@@ -256,6 +256,11 @@ class Tiling:
     def width(self) -> int:
         return self.lanes * self.vectors
 
+    @property
+    def step_bytes(self) -> int:
+        """Of a packed panel, for one step of depth."""
+        return self.width * self.group * self.right.itemsize
+
 
 @dataclass(frozen=True, eq=False)
 class Product(Stage):

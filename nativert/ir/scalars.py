@@ -33,7 +33,7 @@ def _erf(x: Data) -> Data:
     return np.vectorize(math.erf, [np.float64])(x.astype(np.float64))  # type: ignore[no-any-return]
 
 
-def _trunc_divide(a: Data, b: Data) -> Data:
+def _trunc_divide(a: Data, b: Data) -> Any:
     return np.floor_divide(a - np.fmod(a, b), b)
 
 
@@ -64,8 +64,8 @@ def _bitwise(name: str, on_bits: Callable[..., Size]) -> tuple[str, Scalar]:
     return name, Scalar(getattr(np, name), "bi", on_sizes=on_sizes)
 
 
-_TRANSCENDENTAL = """exp exp2 expm1 log log2 log10 log1p tanh sin cos tan arcsin arccos arctan arctan2
-    sinh cosh arcsinh arccosh arctanh cbrt hypot"""
+_TRANSCENDENTAL = """exp exp2 expm1 log log2 log10 log1p tanh sin cos tan arcsin arccos arctan
+    arctan2 sinh cosh arcsinh arccosh arctanh cbrt hypot"""
 
 SCALARS: dict[str, Scalar] = dict(
     [

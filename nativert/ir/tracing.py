@@ -131,7 +131,7 @@ def _hashable(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         return tuple(value.flat) if value.dtype == object else value.tobytes()
     # A measure is identified by what it reads, whichever new symbol was offered for it.
-    return None if isinstance(value, Symbol) else value  # type: ignore[no-any-return]
+    return None if isinstance(value, Symbol) else value
 
 
 def _is_symbolic(value: Any) -> bool:

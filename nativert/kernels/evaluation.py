@@ -48,7 +48,10 @@ def both(a: Value | None, b: Value | None) -> Value | None:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """``point`` has the loops' values, for the first lane. Memory is left alone unless ``guard``."""
+    """``point`` has the loops' values, for the first lane.
+
+    Memory is read only where ``guard`` holds. The conditions in ``certain`` need no test.
+    """
 
     kernel: Kernel
     point: Point
@@ -103,7 +106,7 @@ class Evaluator:
         return reduce(Value.__and__, sorted(tests, key=lambda test: (test.type.lanes, test.depth)))
 
     def _active(self) -> Value | None:
-        return both(self.guard, self.lanes and self.lanes.mask())
+        return both(self.guard, self.lanes.mask() if self.lanes else None)
 
     def _any_active(self) -> Value | None:
         """The first lane always exists, so only a guard can switch them all off."""
@@ -239,7 +242,9 @@ class Evaluator:
             is_split = 0 < first < len(extents)
             part = start if is_split else total.value
             for index in product(*(range(sizes.estimate(n)) for n in extents[first:])):
-                point = dict(zip(x.loops[first:], map(self.kernel.integer, index), strict=True))
+                point: Point = dict(
+                    zip(x.loops[first:], map(self.kernel.integer, index), strict=True)
+                )
                 part = self._inside({**outer, **point}, self.lanes)._step(x, part)
             total.value = (
                 arithmetic.apply(x.operation, x.dtype, total.value, part) if is_split else part
@@ -247,7 +252,7 @@ class Evaluator:
         return total.value
 
     def _prefetch(self, x: Reduction, loop: Counter) -> None:
-        """A long walk down the columns of a wide array is one that the hardware does not foresee."""
+        """The hardware does not foresee a long walk down the columns of a wide array."""
         if self.lanes is None or sizes.known(loop.extent < 32) or loop is not x.loops[-1]:
             return
         for load in walk(x):

@@ -85,9 +85,11 @@ class Kernel(Function):
 
     # Index arithmetic
 
-    def size(self, size: Size, known: Callable[[Symbol], Value | None] | Point = {}) -> Value:
+    def size(
+        self, size: Size, known: Callable[[Symbol], Value | None] | Point | None = None
+    ) -> Value:
         """Terms are added outermost first, so that the slow ones leave the inner loops."""
-        find = known.get if isinstance(known, Mapping) else known
+        find = known if callable(known) else (known or {}).get
         parts = []
         for monomial, factor in sizes.terms(size).items():
             factors = [self.integer(factor), *(self._atom(atom, find) for atom in monomial)]

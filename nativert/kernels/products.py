@@ -12,19 +12,25 @@ from nativert.ir.sizes import Size
 from nativert.kernels import elements
 from nativert.kernels.evaluation import Evaluator
 from nativert.kernels.kernel import Kernel, Lanes, Point, Range
+from nativert.kernels.prefetching import NextRows, WeightStream
 from nativert_executor.native.values import F32, I8, I16, I32, U16, Pointer, Type, Value
 
 _BF16 = Type("g", 16)
 
-
-import os
-
-_FEW_TILES = int(os.environ.get("FT", 4))
-_SLICE = int(os.environ.get("SL", 32))
-_AHEAD = int(os.environ.get("AH", 12288))
+_FEW_TILES = 4
+_SLICE = 32
+"""Steps of depth: few enough that the slice of a panel stays in the first cache."""
+_AHEAD = 12 << 10
 
 
-def emit_product(kernel: Kernel, stage: Product, point: Point, rows: Range, panels: Range) -> None:
+def emit_product(
+    kernel: Kernel,
+    stage: Product,
+    point: Point,
+    rows: Range,
+    panels: Range,
+    next_rows: NextRows | None = None,
+) -> None:
     """Computes some rows by some panels of one matrix of the batch.
 
     Each tile normally goes through a whole panel. With few rows and large weights, memory would
@@ -40,8 +46,16 @@ def emit_product(kernel: Kernel, stage: Product, point: Point, rows: Range, pane
     band = is_sliced.select(count, tiling.rows) if most > tiling.rows else tiling.rows
     with kernel.loop(panels[1], panels[0]) as panel:
         point = {**point, stage.panel: panel}
-        ahead = _Lookahead(kernel, stage, point, count, most) if is_large else None
+        ahead = None
+        if is_large:
+            origin: Point = dict.fromkeys((*stage.depth, stage.column), kernel.integer(0))
+            whole = sizes.product(loop.extent for loop in stage.depth) * tiling.step_bytes
+            distance = (count <= most).select(_AHEAD, kernel.size(whole))
+            this = _address(kernel, right, {**point, **origin}).cast(I8)
+            ahead = WeightStream(kernel, stage, this + distance, count)
         with kernel.loop(rows[1], rows[0], band) as first:
+            if next_rows is not None:
+                next_rows.step()
             stop = (first + band).minimum(rows[1])
             if most == tiling.rows:
                 _tiles(kernel, stage, point, (first, stop), (kernel.integer(0), depth), sums, ahead)
@@ -61,7 +75,7 @@ def _tiles(
     rows: Range,
     steps: Range,
     sums: Pointer,
-    ahead: _Lookahead | None,
+    ahead: WeightStream | None,
 ) -> None:
     """Covers the rows with the tallest tiles that fit."""
     tallest = stage.tiling.rows
@@ -101,31 +115,6 @@ def _address(kernel: Kernel, factor: Expression, point: Point) -> Pointer:
     return kernel.pointer(factor.storage) + evaluate.size(factor.indices[0])
 
 
-class _Lookahead:
-    """Fetches weights at the pace that has a panel's worth in cache as a panel is done."""
-
-    def __init__(self, kernel: Kernel, stage: Product, point: Point, rows: Value, few: int) -> None:
-        tiling = stage.tiling
-        origin = {**point, **dict.fromkeys((*stage.depth, stage.column), kernel.integer(0))}
-        this = _address(kernel, stage.values[2], origin).cast(I8)
-        step_bytes = tiling.width * tiling.group * tiling.right.itemsize
-        panel_bytes = kernel.size(sizes.product(c.extent for c in stage.depth) * step_bytes)
-        tiles = (rows + tiling.rows - 1) // tiling.rows
-        self._pace = (tiles + step_bytes - 1) // tiles.maximum(1)
-        if os.environ.get("NP"):
-            self._pace = (rows <= (few if os.environ["NP"] == "2" else tiling.rows)).select(
-                0, self._pace
-            )
-        self._at = kernel.variable((this + (rows <= few).select(_AHEAD, panel_bytes)).address)
-        self._lines = min(-(-step_bytes // 64), 2)
-
-    def step(self) -> None:
-        at = self._at.value.points_to(I8)
-        for line in range(self._lines):
-            at.prefetch(64 * line)
-        self._at.value = (at + self._pace).address
-
-
 def _multiply(
     kernel: Kernel,
     stage: Product,
@@ -134,7 +123,7 @@ def _multiply(
     height: int,
     steps: Range,
     sums: Pointer,
-    ahead: _Lookahead | None,
+    ahead: WeightStream | None,
 ) -> None:
     tiling, (_, left, right), (*taps, depth) = stage.tiling, stage.values, stage.depth
     lanes, zero = tiling.lanes, kernel.integer(0)

@@ -21,6 +21,7 @@ from nativert.ir.sizes import Size
 from nativert.kernels.evaluation import Evaluator
 from nativert.kernels.kernel import THREADS, Kernel, Range, divide
 from nativert.kernels.nests import emit_nest
+from nativert.kernels.prefetching import NextRows
 from nativert.kernels.products import emit_product
 from nativert.kernels.sorting import emit_sort
 from nativert.passes.costs import picoseconds, typical, volume
@@ -47,6 +48,9 @@ def write_kernel(group: Group, target: Target) -> Written:
         units = _several(kernel, group)
     elif volume(first) == 0:
         units = 0
+    elif isinstance(first, Product) and weight_bytes(first) <= _SECOND_CACHE // 4:
+        rows = sizes.product(loop.extent for loop in first.loops[:-1])
+        units = _several(kernel, Group([first], rows))
     elif isinstance(first, Product):
         units = _product(kernel, first)
     else:
@@ -65,14 +69,16 @@ def _kind(group: Group) -> str:
     return "reduction" if reduces else "pointwise"
 
 
-def _stage(kernel: Kernel, stage: Stage, count: int, flat: Range) -> None:
+def _stage(
+    kernel: Kernel, stage: Stage, count: int, flat: Range, next_rows: NextRows | None = None
+) -> None:
     """Emits a stage for a flat range of its first ``count`` loops."""
     with kernel.fence():
         if isinstance(stage, Product):
             scale = kernel.size(sizes.product(c.extent for c in stage.loops[count:-1]))
             with kernel.runs(stage.loops[:-1], (flat[0] * scale, flat[1] * scale)) as (point, rows):
                 panels = kernel.integer(0), kernel.size(stage.panel.extent)
-                emit_product(kernel, stage, point, rows, panels)
+                emit_product(kernel, stage, point, rows, panels, next_rows)
         elif isinstance(stage, Sort):
             emit_sort(kernel, stage, count, flat)
         else:
@@ -178,9 +184,10 @@ def _several(kernel: Kernel, group: Group) -> Size:
         start, stop = (base + at for at in blocks.rows(kernel, unit - matrix * count))
         # The stages index whole arrays, so the scratch is moved to where these rows would be.
         kernel.moved = {x: scratch[x] + -start * kernel.size(n) for x, n in widths.items()}
+        next_rows = NextRows(kernel, group, (start, stop)) if products else None
         for stage in group.stages:
             parts = cut(stage, rows)
             assert parts is not None
             points = kernel.size(parts[1])
-            _stage(kernel, stage, parts[0], (start * points, stop * points))
+            _stage(kernel, stage, parts[0], (start * points, stop * points), next_rows)
     return blocks.count * (1 if length == rows else rows // length)

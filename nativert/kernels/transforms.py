@@ -9,6 +9,7 @@ from functools import reduce
 from itertools import product
 
 from nativert.ir.loops import Matrix, Sum, Transform, walk
+from nativert.ir.sizes import Symbol
 from nativert.kernels.evaluation import Evaluator
 from nativert_executor.native.values import F32, Value
 
@@ -18,9 +19,9 @@ def emit_transform(evaluate: Evaluator, stage: Transform) -> None:
     assert lanes is not None
     epilogue, source, *direct = stage.values
 
-    def at(loops: Sequence[object], index: Sequence[int]) -> Evaluator:
+    def at(loops: Sequence[Symbol], index: Sequence[int]) -> Evaluator:
         inside = dict(zip(loops, map(kernel.integer, index), strict=True))
-        return Evaluator(kernel, {**evaluate.point, **inside}, lanes)  # type: ignore[dict-item]
+        return Evaluator(kernel, {**evaluate.point, **inside}, lanes)
 
     def transformed(prefix: tuple[int, ...]) -> list[Value]:
         """Inner axes first, so that each line is used as soon as it is loaded."""
@@ -38,8 +39,8 @@ def emit_transform(evaluate: Evaluator, stage: Transform) -> None:
             at(stage.outputs, index).store(stage.targets[0], value)
         return
     tile = kernel.array(F32, len(results) * lanes.width)
-    for place, value in enumerate(results):
-        tile.store(place * lanes.width, value)
+    for number, value in enumerate(results):
+        tile.store(number * lanes.width, value)
     is_spoilt = _is_not_finite(reduce(Value.__add__, results)).any()
     with kernel.nest(stage.outputs, evaluate.point) as point, ExitStack() as stack:
         inside, place = Evaluator(kernel, point, lanes), kernel.integer(0)

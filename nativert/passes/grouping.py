@@ -27,6 +27,7 @@ from nativert.ir.loops import (
 )
 from nativert.ir.sizes import Size
 from nativert.passes.costs import picoseconds, typical, volume
+from nativert.passes.memory import Control
 
 _SLOWEST_ROW = 4_000_000
 """Picoseconds. A row is the least that a thread takes, so a slower one would cost parallelism."""
@@ -52,6 +53,10 @@ class Group:
     @property
     def writes(self) -> list[Storage]:
         return [*dict.fromkeys(x.storage for stage in self.stages for x in stage.writes)]
+
+
+Item = Group | Control
+"""One step of the Program."""
 
 
 def divisible_loops(stage: Stage) -> tuple[Counter, ...]:

@@ -164,7 +164,7 @@ def _source_index(view: Array, index: Shape) -> Sequence[Size]:
 
 
 def _reshaped(index: Shape, shape: Shape, source: Shape) -> Shape:
-    """The shapes are cut into runs of equal size, which keeps each run out of the others' division."""
+    """Cuts the shapes into runs of equal size, to keep each out of the others' divisions."""
     for ours in range(1, len(shape) + 1):
         size = sizes.product(shape[:ours])
         for theirs in range(len(source) + 1):

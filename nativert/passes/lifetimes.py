@@ -10,11 +10,9 @@ from nativert.ir.effects import is_late
 from nativert.ir.loops import Storage
 from nativert.ir.sizes import Size
 from nativert.passes.costs import typical
-from nativert.passes.grouping import Group
-from nativert.passes.lowering import Control
+from nativert.passes.grouping import Group, Item
+from nativert.passes.memory import Control
 from nativert.passes.reuse import can_replace
-
-Item = Group | Control
 
 
 @dataclass(eq=False)

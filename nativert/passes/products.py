@@ -109,7 +109,8 @@ def _matmul(node: Array, tiling: Tiling, indexer: Indexer, keep: Keep) -> _Facto
 
     a = _whole_groups(ops.cast(a, tiling.left), -1, tiling)
     at = (*own(a, outer), k.size * tiling.group)
-    left = indexer.read(a, at) if a.dtype == node.operands[0].dtype else None
+    is_usable = a.dtype == node.operands[0].dtype and _lies_in_groups(indexer, a, at, -1, tiling)
+    left = indexer.read(a, at) if is_usable else None
     if left is None or not _runs_along(left, k, tiling.group if tiling.group > 1 else None):
         left = element(keep(a, tuple(range(a.ndim))), at)
 
@@ -154,7 +155,8 @@ def _convolution(node: Array, tiling: Tiling, indexer: Indexer, keep: Keep) -> _
     inside = (
         at if widths is None else tuple(i - n for i, n in zip(at, widths["before"], strict=True))
     )
-    left = indexer.read(source, inside) if x.dtype == tiling.left and is_whole else None
+    is_usable = x.dtype == tiling.left and _lies_in_groups(indexer, source, inside, 1, tiling)
+    left = indexer.read(source, inside) if is_usable and is_whole else None
     if left is None or not (_runs_along(left, k, tiling.group) or _is_one_plane(left, k)):
         left = element(keep(source, result_order(node)), inside)
     if widths is not None:
@@ -186,6 +188,15 @@ def _runs_along(x: Expression, counter: Counter, wanted: int | None) -> bool:
         return False
     stride = stride_along(x.storage.offset(x.indices), counter)
     return stride is not None and not counters_in(stride) and wanted in (None, stride)
+
+
+def _lies_in_groups(indexer: Indexer, x: Array, at: Shape, axis: int, tiling: Tiling) -> bool:
+    """Whether the rest of a group, which one load fetches, follows the element ``at`` in memory."""
+    if tiling.group == 1:
+        return True
+    place = Counter(tiling.group)
+    index = ops.with_length(at, axis % x.ndim, at[axis] + place.size)
+    return _runs_along(indexer.read(x, index), place, 1)
 
 
 def _is_one_plane(x: Expression, k: Counter) -> bool:

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from nativert.ir.loops import Check, Load, Stage, Storage
+from nativert.passes.branching import fork_serial_work
 from nativert.passes.costs import typical
-from nativert.passes.grouping import Group, group
-from nativert.passes.lowering import Control
+from nativert.passes.grouping import Group, Item, group
+from nativert.passes.memory import Control
 from nativert.passes.reuse import can_overwrite, is_copy
 from nativert.passes.vectorising import vectorise
-
-Item = Group | Control
 
 
 def schedule(lowered: Sequence[Stage | Control], *, fuse: bool, in_place: bool) -> list[Item]:
@@ -26,6 +25,7 @@ def schedule(lowered: Sequence[Stage | Control], *, fuse: bool, in_place: bool) 
             items += _lowest_peak(group([*map(vectorise, stages)], fuse=fuse))
         else:
             items += [Group([x]) if isinstance(x, Stage) else x for x in run]
+    items = fork_serial_work(items)
     touches = collections.Counter(root for item in items for root in roots_of(item))
     for item in items:
         if isinstance(item, Group) and len(item.stages) > 1:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nativert import ops
-from nativert_executor import Kernel
+from nativert_executor import Fork, Kernel
 from tests.native import check, normal, weight
 
 
@@ -101,3 +101,17 @@ def test_in_place_only_where_each_element_is_read_before_it_is_written(transpose
     kernels = [step for step in program.steps if isinstance(step, Kernel)]
     reused = {program.tensors[old].name for step in kernels for old, _ in step.in_place}
     assert reused <= {"scan", "matmul"} - ({"matmul"} if transposed else set())
+
+
+@pytest.mark.parametrize("chained", [False, True])
+def test_loops_run_side_by_side_unless_one_needs_the_other(chained):
+    def recur(x, seed):
+        w = weight(normal(20, 20, seed=seed) / 5)
+        return count_to(50, lambda _, h: [ops.tanh(ops.matmul(h, w))], x)[0]
+
+    def function(x):
+        forward = ops.softmax(recur(x, 0))
+        return forward + recur(forward if chained else ops.flip(x), 1)
+
+    program = check(function, normal(3, 20), tolerance=1e-3)
+    assert sum(isinstance(step, Fork) for step in program.steps) == (0 if chained else 1)

@@ -1,0 +1,59 @@
+"""Graphs at the edge of what each pass may assume."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from nativert import ops
+from tests.native import check, normal, weight
+from tests.passes.test_control import count_to
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: ops.slice_axis(x, 1, None, 17),
+        lambda x: ops.pad(ops.slice_axis(x, 1, None, 17), [(0, 3)]),
+        lambda x: ops.flatten(ops.flip(ops.reshape(x, (5, 6, 4)), 2), 1),
+        lambda x: ops.flatten(ops.flip(ops.reshape(x, (5, 12, 2)), 2), 1),
+    ],
+)
+@pytest.mark.parametrize("types", [("uint8", "int8", "int32"), (*[ml_dtypes.bfloat16] * 2, "f4")])
+def test_narrow_factors_are_read_in_groups_only_where_they_lie_in_groups(view, types):
+    def function(x):
+        w = weight(np.ones((view(x).shape[1], 8), types[1]).cumsum(0).astype(types[1]))
+        image, filters = ops.unsqueeze(view(x), 2), ops.unsqueeze(ops.transpose(w), 2)
+        return [ops.matmul(view(x), w, types[2]), ops.convolve(image, filters, dtype=types[2])]
+
+    x = np.arange(120).reshape(5, 24).astype(types[0])
+    x[0, 17] = 9 if x.dtype == np.uint8 else np.nan
+    check(function, x)
+
+
+def test_a_factor_keeps_its_strides_when_it_is_also_concatenated():
+    def function(x):
+        column = ops.sum(x, 1, keepdims=True)
+        return [ops.matmul(column, ops.transpose(column)), ops.concat([column, x], 1)]
+
+    check(function, normal(9, 5))
+
+
+def test_two_states_of_a_loop_stay_apart_when_they_get_one_value():
+    def step(_, a, b):
+        return [ops.scan("add", a - b * 2, 0)] * 2
+
+    def function(x):
+        return count_to(2, lambda i, a, b: step(i, ops.flip(a), ops.flip(b)), x, x * 3)
+
+    check(function, normal(40))
+    check(lambda x: count_to(2, lambda _, a, b: [a * 2] * 2, x, x * 3), normal(40))
+    check(lambda x: count_to(2, lambda _, a, b: [a - b] * 2, x, x * 3), normal(40))
+
+
+def test_state_is_not_overwritten_by_a_part_that_was_made_before_a_host_call():
+    def step(_, state):
+        head = ops.scan("add", ops.slice_axis(state, 0, 20, None), 0)
+        (tail,) = ops.host(lambda a: [a[:20]], [state], [((20,), state.dtype)])
+        return [ops.concat([head, tail], 0)]
+
+    check(lambda x: count_to(2, step, x), normal(40))
