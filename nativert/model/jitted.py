@@ -17,7 +17,7 @@ import numpy as np
 
 from nativert.frontends.numpy import hosts, lifting, places, trees
 from nativert.frontends.numpy.capture import capture
-from nativert.frontends.numpy.places import ARGS, KWARGS, Check, Place
+from nativert.frontends.numpy.places import ARGS, KWARGS, Binder, Check, Place
 from nativert.frontends.numpy.recording import Call, History, is_recording, native
 from nativert.frontends.source import TensorInfo
 from nativert.ir.graph import Array
@@ -173,7 +173,8 @@ def _by_name(names: Names, result: Any) -> dict[str, Any]:
     for name in names or ():
         if name not in found:
             raise InputError(
-                f"the function has no output {name!r}; its outputs are {list(found)}.{suggestion(name, list(found))}"
+                f"the function has no output {name!r}; its outputs are {list(found)}."
+                f"{suggestion(name, list(found))}"
             )
     return found if names is None else {name: found[name] for name in names}
 
@@ -190,7 +191,7 @@ class _Note:
     is_one_array: bool
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
-    bind: places.Binder = field(init=False)
+    bind: Binder = field(init=False)
 
     def __post_init__(self) -> None:
         self.bind = places.binder(self.checks, self.places)

@@ -14,7 +14,7 @@ import numpy as np
 from nativert.frontends.source import Convention, Source, TensorInfo
 from nativert.ir.graph import Weight
 from nativert.model import conventions
-from nativert.model.base import Model, Names, Out, inliner
+from nativert.model.base import Model, Names, Out
 from nativert.model.compiling import cannot_batch, prove_rows
 from nativert.model.conversion import converted
 from nativert.model.options import Feeds, Options, suggestion
@@ -52,7 +52,8 @@ class LoadedModel(Model):
         self.signature = Signature(source.inputs, source.outputs, source.mutated)
         self.convention: Convention = source.convention or conventions.Plain(self.signature)
         if shelf is not None:
-            request_for = partial(FeedsRequest, weakref.proxy(self), is_call=False)
+            model: Any = weakref.proxy(self)  # or only the cycle collector could free the weights
+            request_for = partial(FeedsRequest, model, is_call=False)
             self._programs.stored = Stored(shelf, options, request_for)
 
     @property
@@ -135,6 +136,11 @@ class LoadedModel(Model):
         super().close()
         self._source = self._origin = None
 
+    def __nativert_lift__(self, place: Any) -> Any:
+        from nativert.model.inlining import Inlined
+
+        return Inlined(place)
+
     def __reduce__(self) -> tuple[Any, ...]:
         from nativert.model.references import reference
 
@@ -173,8 +179,6 @@ class StatefulModel(LoadedModel):
         return super().stream({**own, **(state or {})}, {**self._first, **(initial or {})})
 
     def run(self, feeds: Feeds, outputs: Names = None, *, out: Out = None) -> dict[str, Any]:
-        if (tracer := inliner.get()) is not None:
-            return tracer.run(self, feeds, outputs)
         return self._own.run(feeds, outputs, out=out)
 
     async def run_async(
@@ -183,8 +187,6 @@ class StatefulModel(LoadedModel):
         return await self._own.run_async(feeds, outputs, out=out)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if (tracer := inliner.get()) is not None:
-            return tracer.call(self, args, kwargs)
         return self.presented(self._own.run(self.convention.feeds(args, kwargs)))
 
     async def call_async(self, /, *args: Any, **kwargs: Any) -> Any:

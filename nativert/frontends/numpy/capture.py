@@ -26,7 +26,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, 
 
 @dataclass(frozen=True)
 class Capture:
-    """``inputs`` are the places of the graph's parameters, and ``result`` makes what is returned."""
+    """``inputs`` are the places of the graph's parameters. ``result`` makes what is returned."""
 
     graph: Graph
     checks: tuple[Check, ...]

@@ -142,7 +142,7 @@ class _Site:
         replay = _replay.get()
         if replay is None or not (replay.log or replay.is_compiling):
             return None
-        key = trees.leaves(self._filled(operands))
+        key = [*operands, *trees.leaves(self.arguments)]
         unused = (outcome for outcome in replay.log if outcome not in replay.used)
         found = next((outcome for outcome in unused if outcome.is_of(self.function, key)), None)
         if found is None and replay.is_compiling:
@@ -231,11 +231,11 @@ def call(function: Callable[..., Any], declared: Declaration | None, args: Any, 
     if declared is None:
         return _undeclared(site, step, operands)
     # A rule is traced like any other function, so what it reads is guarded.
-    rules = (
+    shape, dtype = (
         lifting.lift(held(x)) if _is_rule(x) and not _is_traced(x) else x
         for x in (declared.shape, declared.dtype)
     )
-    pairs, site.has_several = Declaration(*rules, declared.writes_out).types(args, kwargs)
+    pairs, site.has_several = Declaration(shape, dtype, declared.writes_out).types(args, kwargs)
     types = [(_lengths(shape), conversion.checked(dtype)) for shape, dtype in pairs]
     if declared.writes_out and any(None in shape for shape, _ in types):
         refuse("an operator that writes into out has an axis of None", "Declare every length.")

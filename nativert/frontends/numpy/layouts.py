@@ -79,7 +79,7 @@ def of_elementwise(shape: Shape, operands: Sequence[tuple[Layout, Shape]]) -> La
     shadows = [x for layout, own in operands if (x := layout.shadow(own)) is not None]
     if len(shadows) < len(operands):
         return UNKNOWN
-    corners = [x[(*[slice(2)] * x.ndim, ...)] for x in shadows]
+    corners = [x[(slice(2),) * x.ndim] if x.ndim else x for x in shadows]
     strides = np.nditer([*corners, None], ["zerosize_ok"]).operands[-1].strides
     if len(strides) != len(shape):
         return UNKNOWN

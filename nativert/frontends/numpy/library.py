@@ -6,6 +6,7 @@ Their code is not traced. Each is translated, or known to be pure, or refused wh
 from __future__ import annotations
 
 import dataclasses
+import operator
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -30,8 +31,9 @@ _PURE_MODULES = frozenset(
 )
 _IMPURE = frozenset(
     """breakpoint compile dir eval exec globals id input open print datetime64 fromfile fromregex
-    genfromtxt get_printoptions geterr info load loadtxt memmap open_memmap printoptions save savetxt
-    savez savez_compressed set_printoptions setbufsize seterr seterrcall show_config""".split()  # noqa: SIM905
+    genfromtxt get_printoptions geterr info load loadtxt memmap open_memmap printoptions save
+    savetxt savez savez_compressed set_printoptions setbufsize seterr seterrcall show_config
+    """.split()  # noqa: SIM905
 )
 _INDEXED = (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)
 
@@ -185,7 +187,7 @@ def _python_number(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(value, Live):
         return value.operate(kind, value)
     if isinstance(value, Length) and kind is not float:
-        return value if kind is int else value != 0
+        return value if kind is int else value.operate(operator.ne, value, 0)
     if isinstance(value, Symbolic):
         return call(np.ndarray.item, traced(kind.__name__, read, value, np.dtype(kind)))
     return kind(*args, **kwargs)
@@ -196,13 +198,8 @@ def _math(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if symbols and all(type(x) in (Live, int, float) for x in args) and not kwargs:
         return symbols[0].operate(function, *args)
     ufunc = getattr(np, "float_power" if name == "pow" else name, None)
-    if not (
-        symbols
-        and ufunc in TABLE
-        and getattr(ufunc, "nin", 0) == len(args)
-        and ufunc.nout == 1
-        and name != "remainder"
-    ):  # type: ignore[union-attr]
+    is_alike = isinstance(ufunc, np.ufunc) and (ufunc.nin, ufunc.nout) == (len(args), 1)
+    if not (symbols and is_alike and ufunc in TABLE) or name in ("remainder", "ldexp"):
         return function(*args, **kwargs)
     result = call(ufunc, *(read(x, FLOAT64) for x in args))
     return _python_number(int, result) if name in ("floor", "ceil", "trunc") else result.item()
@@ -223,7 +220,7 @@ def kind_of(value: Any) -> type:
     if isinstance(value, Tensor):
         return value.dtype.type if value.is_scalar else np.ndarray
     is_stand_in = isinstance(value, Outside) or hasattr(type(value), "__kind__")
-    return value.__kind__ if is_stand_in else type(value)  # type: ignore[no-any-return]
+    return value.__kind__ if is_stand_in else type(value)
 
 
 def _type(*args: Any) -> Any:

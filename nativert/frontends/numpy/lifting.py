@@ -57,12 +57,14 @@ def _lift(place: Place, value: Any) -> Any:
     if kind is tuple or objects.is_named_tuple(kind):
         items = [lift(place.item(i)) for i in range(state.equal(applied(len, place)))]
         return tuple(items) if kind is tuple else objects.named_tuple(kind)._make(items)
+    if kind is MethodType and hasattr(type(value.__self__), "__nativert_lift__"):
+        return _method(place)
     if kind is MethodType:
         return MethodType(
             lift(place.attribute("__func__", place.text)), lift(place.attribute("__self__"))
         )
     if kind is BuiltinFunctionType and value.__self__ is not None:
-        return getattr(lift(place.attribute("__self__")), state.equal(place.attribute("__name__")))
+        return _method(place)
     if kind is functools.partial:
         function, args, keywords = (lift(place.attribute(n)) for n in ("func", "args", "keywords"))
         return functools.partial(function, *args, **keywords)
@@ -74,6 +76,12 @@ def _lift(place: Place, value: Any) -> Any:
         return stand_in
     state.objects[id(value)] = place, _mutable(place, value)
     return state.objects[id(value)][1]
+
+
+def _method(place: Place) -> Any:
+    """A bound method that is not traced itself, as the stand-in for its object has it."""
+    name = recording().equal(place.attribute("__name__"))
+    return getattr(lift(place.attribute("__self__")), name)
 
 
 def _has_methods(kind: type) -> bool:

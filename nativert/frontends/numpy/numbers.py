@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,11 +56,13 @@ class Live(Number):
     def operate(self, function: Callable[..., Any], *operands: Any) -> Any:
         if all(type(x) in (Live, int, float, bool) for x in operands):
             place = applied(function, *(x.place if type(x) is Live else x for x in operands))
-            state = recording()
-            if type(state.value(place)) is bool:
-                return state.same(place)
-            if type(state.value(place)) in (int, float) and place.weight < _LONGEST_FORMULA:
-                return Live(place)
+            # An error is raised again below, under guards, since the function may catch it.
+            with suppress(ArithmeticError, ValueError):
+                kind = type(recording().value(place))
+                if kind is bool:
+                    return recording().same(place)
+                if kind in (int, float) and place.weight < _LONGEST_FORMULA:
+                    return Live(place)
             return function(*(x.concrete() if type(x) is Live else x for x in operands))
         return _on_sizes(function, operands)
 
@@ -102,7 +105,7 @@ class Length(Number):
         return tracing.specialise(self._size)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(self.operate(operator.ne, self, 0))
 
     def operate(self, function: Callable[..., Any], *operands: Any) -> Any:
         return _on_sizes(function, operands)

@@ -14,6 +14,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -60,7 +61,8 @@ def _member(kind: type, name: str, instance: Any = None, after: type | None = No
         return MethodType(raw, instance)
     if outside and owner in (dict, OrderedDict, defaultdict, list):
         return getattr((List if owner is list else Dict)(outside, lifting.lift), name)
-    if inspect.ismethoddescriptor(raw) and type(raw).__module__ == "builtins":
+    is_compiled = type(raw).__module__ == "builtins" or hasattr(raw, "__code__")
+    if is_compiled and inspect.ismethoddescriptor(raw):
         return partial(_unguardable, f"{outside.text if outside else kind.__name__}.{name}")
     if callable(raw):
         return MethodType(lifting.lift(place), instance)
@@ -135,7 +137,8 @@ class Instance(Outside):
     def __iter__(self) -> Iterator[Any]:
         if _owner(self.__kind__.__mro__, "__iter__"):
             return _member(self.__kind__, "__iter__", self)()  # type: ignore[no-any-return]
-        return (operator.getitem(self, i) for i in range(len(self)))  # type: ignore[arg-type,call-overload]
+        sequence: Any = self
+        return (sequence[i] for i in range(len(sequence)))
 
     def __contains__(self, item: Any) -> bool:
         if _owner(self.__kind__.__mro__, "__contains__"):
@@ -270,10 +273,7 @@ def _inspect(code: CodeType) -> None:
     steps = list(dis.get_instructions(code))
     if any(step.opname == "IS_OP" for step in steps):
         recording().compares_identity = True
-        if any(
-            a.argval == "dtype" and b.argval == "type"
-            for a, b in zip(steps, steps[1:], strict=False)
-        ):
+        if any(a.argval == "dtype" and b.argval == "type" for a, b in pairwise(steps)):
             refuse(
                 f"{code.co_name} may compare a dtype's type with `is`", "Compare dtypes with ==."
             )

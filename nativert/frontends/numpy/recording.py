@@ -1,4 +1,4 @@
-"""What is noted while a NumPy function is traced, besides its graph: guards, inputs and refusals."""
+"""What is noted while a function is traced, besides its graph: guards, inputs and refusals."""
 
 from __future__ import annotations
 

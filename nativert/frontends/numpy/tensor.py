@@ -199,8 +199,8 @@ class Tensor(Symbolic):
 
 
 _LIKE_FUNCTIONS = frozenset(
-    """all any argmax argmin argpartition argsort conj conjugate cumprod cumsum diagonal dot max mean
-    min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    """all any argmax argmin argpartition argsort conj conjugate cumprod cumsum diagonal dot max
+    mean min nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
     """.split()  # noqa: SIM905
 )
 

@@ -137,7 +137,7 @@ def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: DType | None
         first, last = conversion.size(start), conversion.size(stop)
         return ops.arange(first, last, int(step), INT64 if dtype is None else dtype)
     plain = [x.concrete() if isinstance(x, Symbolic) else x for x in bounds]
-    return read(np.arange(*plain, dtype=dtype))  # type: ignore[call-overload]
+    return read(np.arange(*plain, dtype=dtype))
 
 
 @creates(np.linspace)

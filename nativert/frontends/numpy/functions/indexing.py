@@ -14,6 +14,7 @@ from nativert.frontends.numpy import conversion, layouts
 from nativert.frontends.numpy.conversion import python_type, read
 from nativert.frontends.numpy.functions.table import implements, store
 from nativert.frontends.numpy.functions.ufuncs import compute
+from nativert.frontends.numpy.functions.views import copied
 from nativert.frontends.numpy.layouts import DENSE, UNKNOWN, Layout
 from nativert.frontends.numpy.recording import refuse
 from nativert.frontends.numpy.symbolic import TABLE
@@ -59,10 +60,12 @@ def _item(item: Any) -> Any:
     index = read(item, INT64 if isinstance(item, list | tuple) and not item else None)
     if index.dtype.kind not in "biu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
-    if index.dtype == BOOL and not index.ndim:
-        refuse("indexing by a single bool cannot be compiled", "Use np.where or nativert.cond.")
-    known = literal(index)
-    return known.item() if known is not None and not index.ndim else index
+    known = None if _is_fancy(index) else literal(index)
+    return index if known is None else known.item()
+
+
+def _is_fancy(item: Any) -> bool:
+    return isinstance(item, Array) and (item.ndim > 0 or item.dtype == BOOL)
 
 
 def _width(item: Any) -> int:
@@ -79,7 +82,7 @@ def _select(a: Tensor, key: Any) -> _Selection:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if spare < 0:
         raise IndexError(f"too many indices for array: array is {a.ndim}-dimensional")
-    is_fancy = any(isinstance(item, Array) and item.ndim for item in items)
+    is_fancy = any(map(_is_fancy, items))
     view, axis = a.mutable, 0
     axes: list[int] = []
     arrays, turns = [], []
@@ -87,14 +90,15 @@ def _select(a: Tensor, key: Any) -> _Selection:
         if item is Ellipsis:
             axis += spare
         elif item is None:
-            view, axis = view.reshaped(lambda x, at=axis: ops.unsqueeze(x, at)), axis + 1  # type: ignore[misc]
+            view, axis = _with_axis(view, axis), axis + 1
         elif isinstance(item, slice):
             view, axis = _sliced(view, axis, item), axis + 1
         elif is_fancy:
             index = ops.as_array(item)
-            for mine, its in zip(
-                view.shape[axis:], index.shape if index.dtype == BOOL else (), strict=False
-            ):
+            if index.dtype == BOOL and not index.ndim:  # a mask over a new axis
+                view, index = _with_axis(view, axis), ops.unsqueeze(index, 0)
+            masked = index.shape if index.dtype == BOOL else ()
+            for mine, its in zip(view.shape[axis:], masked, strict=False):
                 ops.same_size(mine, its, "a boolean index does not match the array's shape")
             axes += range(axis, axis + _width(index))
             axis += _width(index)
@@ -106,6 +110,10 @@ def _select(a: Tensor, key: Any) -> _Selection:
     layout = Layout(is_ordered=a.layout.is_ordered) if is_fancy else _layout(a, items)
     landing = axes[0] if is_together else 0
     return _Selection(a.alias(view, layout), axes, arrays, landing, not (view.ndim or dots))
+
+
+def _with_axis(view: Mutable, axis: int) -> Mutable:
+    return view.reshaped(lambda x: ops.unsqueeze(x, axis))
 
 
 def _picked(view: Mutable, axis: int, index: Array) -> Mutable:
@@ -169,12 +177,15 @@ def _layout(a: Tensor, items: list[Any]) -> Layout:
     return a.layout.viewed(a.mutable.shape, lambda x: x[tuple(key)], keeps_order=True)
 
 
-@implements(operator.getitem)
+@implements(operator.getitem, gives_scalars=False)
 def _getitem(a: Tensor, key: Any) -> Any:
     chosen = _select(a, key)
-    value = chosen.view.read()
-    if not chosen.arrays:
-        return value if chosen.is_element else chosen.view
+    value, items = chosen.view.read(), key if isinstance(key, tuple) else (key,)
+    if chosen.is_element:
+        return Tensor.new(value, is_scalar=True)
+    if not chosen.arrays:  # an array with no axes indexes like an integer, but gives a copy
+        is_view = all(x.is_scalar for x in items if isinstance(x, Tensor))
+        return chosen.view if is_view else copied(chosen.view, "K")
     indices = chosen.indices()
     rank = indices[0].ndim
     if len(indices) == 1:
@@ -182,7 +193,6 @@ def _getitem(a: Tensor, key: Any) -> Any:
     else:
         result = ops.gather(chosen.fronted().read(), indices)
         result = ops.move_axes(result, range(rank), range(chosen.landing, chosen.landing + rank))
-    items = key if isinstance(key, tuple) else (key,)
     used = [a.layout, *(x.layout for x in items if isinstance(x, Tensor) and x.ndim > 1)]
     return Tensor.new(
         result, layouts.of_result(result.shape, [UNKNOWN] if chosen.landing else used)

@@ -14,6 +14,7 @@ from nativert.frontends.numpy.conversion import common, read
 from nativert.frontends.numpy.functions.table import implements
 from nativert.frontends.numpy.functions.views import at_least
 from nativert.frontends.numpy.recording import refuse
+from nativert.frontends.numpy.symbolic import call
 from nativert.frontends.numpy.tensor import Tensor
 from nativert.ir import sizes
 from nativert.ir.dtypes import BOOL, INT64, DType
@@ -86,7 +87,7 @@ implements(np.dsplit)(partial(_split, axis=2))
 
 @implements(np.unstack)
 def _unstack(x: Tensor, *, axis: int = 0) -> tuple[Any, ...]:
-    return tuple(np.moveaxis(x, axis, 0))
+    return tuple(call(np.moveaxis, x, axis, 0))
 
 
 @implements(np.tile)

@@ -67,7 +67,7 @@ def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 def _dot(a: Array, b: Array) -> Any:
     if not (a.ndim and b.ndim):
         return compute(np.multiply, a, b)
-    return ops.matmul(*common(a, b)) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))  # type: ignore[arg-type]
+    return ops.matmul(*common(a, b)) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
 @implements(np.linalg.multi_dot)

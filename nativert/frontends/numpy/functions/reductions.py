@@ -64,14 +64,15 @@ def _whole(ufunc: Any, a: Any, axis: Any = None, *args: Any, **kwargs: Any) -> A
     return TABLE[np.ufunc.reduce](ufunc, a, axis, *args, **kwargs)
 
 
-for _ufunc, _functions in {
+_WHOLE: dict[Any, list[Any]] = {
     np.add: [np.sum],
     np.multiply: [np.prod],
     np.maximum: [np.max, np.amax],
     np.minimum: [np.min, np.amin],
     np.logical_or: [np.any],
     np.logical_and: [np.all],
-}.items():
+}
+for _ufunc, _functions in _WHOLE.items():
     TABLE.update(dict.fromkeys(_functions, partial(_whole, _ufunc)))
 
 
@@ -149,7 +150,7 @@ def _accumulate(ufunc: Any, array: Array, axis: int = 0, dtype: DType | None = N
 
 
 def _cumulative(ufunc: Any, a: Array, axis: int | None = None, dtype: DType | None = None) -> Array:
-    return _accumulate(ufunc, ops.flatten(a) if axis is None else a, axis or 0, dtype)
+    return _accumulate(ufunc, ops.flatten(a) if axis is None or not a.ndim else a, axis or 0, dtype)
 
 
 def _with_initial(
@@ -166,7 +167,7 @@ def _with_initial(
 
 
 def _arg(operation: str, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    if axis is not None:
+    if axis is not None and a.ndim:
         return ops.arg_extreme(operation, a, axis, keepdims)
     found = ops.arg_extreme(operation, ops.flatten(a), 0)
     return ops.reshape(found, (1,) * a.ndim) if keepdims else found

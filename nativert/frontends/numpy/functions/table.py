@@ -65,6 +65,9 @@ def _adapted(function: Any, build: Callable[..., Any], gives_scalars: bool) -> C
         result = build(*bound.args, **bound.kwargs)
         if out is not None:
             return store(out, conversion.read(result))
+        is_of_scalar = gives_scalars and args and isinstance(args[0], Tensor) and args[0].is_scalar
+        if is_of_scalar and isinstance(result, Tensor) and not (result.ndim or result.is_weak):
+            result = result.read()  # a view of a scalar is a scalar
         return _wrapped(result, list(_layouts([*args, *kwargs.values()])), gives_scalars)
 
     return adapted

@@ -203,7 +203,7 @@ def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Any:
     return m
 
 
-@implements(np.broadcast_to)
+@implements(np.broadcast_to, gives_scalars=False)
 def _broadcast_to(array: Tensor, shape: Shape) -> Tensor:
     view = array.mutable.broadcast(shape)
     lengths = layouts.hints(view.shape)

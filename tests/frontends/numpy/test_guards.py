@@ -1,0 +1,382 @@
+"""Each test changes something between calls. The answer must be the plain function's."""
+
+import dataclasses
+import enum
+import functools
+import gc
+import logging
+import os
+import pickle
+import random
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import nativert
+from tests.frontends.numpy.agreement import agrees, assert_same
+
+X = np.arange(6.0).reshape(2, 3)
+WEIGHTS, SCALE, CALLS = np.ones(3), 2, 0
+
+
+def follows(function, *changes, args=(X,)):
+    """Holds one jitted function to the plain one after each change, which must matter."""
+    jitted, before = nativert.jit(function), None
+    for change in (lambda: None, *changes):
+        change()
+        want = function(*args)
+        assert before is None or not np.array_equal(want, before)
+        for _ in range(3):  # later calls take the native entry
+            assert_same(jitted(*args), want)
+        before = want
+    return jitted
+
+
+def helper(x):
+    return x * SCALE
+
+
+def test_globals_and_the_functions_called_are_followed(monkeypatch):
+    monkeypatch.setitem(globals(), "WEIGHTS", np.ones(3))
+    follows(
+        lambda x: helper(x) + WEIGHTS * 2 + abs(x),
+        lambda: WEIGHTS.fill(5),
+        lambda: monkeypatch.setitem(globals(), "WEIGHTS", np.arange(3, dtype=np.int8)),
+        lambda: monkeypatch.setitem(globals(), "SCALE", 3),
+        lambda: monkeypatch.setitem(globals(), "helper", np.square),
+        lambda: monkeypatch.setitem(globals(), "abs", np.negative),
+    )
+
+
+def test_closures_defaults_and_containers_are_followed():
+    bias, table, layers = np.ones(3), {"a": 1}, [np.ones(3)]
+
+    def function(x, power=2):
+        import numpy
+
+        return numpy.power(x, power) + bias + table.get("b", 0) + sum(table.values()) + sum(layers)
+
+    def rebind():
+        nonlocal bias
+        bias = 7
+
+    follows(
+        function,
+        rebind,
+        lambda: setattr(function, "__defaults__", (3,)),
+        lambda: table.update(b=4),
+        lambda: table.update(a=2),
+        lambda: layers.append(np.ones(1)),
+        lambda: layers[0].fill(3),
+    )
+
+
+class Mode(enum.Enum):
+    UP, DOWN = 1, -1
+
+
+class Base:
+    shift = 1
+
+    def forward(self, x):
+        return x + self.shift
+
+
+class Layer(Base):
+    def __init__(self):
+        self.weights, self.config = np.ones(3), SimpleNamespace(mode=Mode.UP)
+
+    @property
+    def doubled(self):
+        return self.weights * 2
+
+    def forward(self, x):
+        return super().forward(x) * self.doubled * self.config.mode.value + getattr(
+            self, "extra", 0
+        )
+
+    def __call__(self, x):
+        return self.forward(x)
+
+    @nativert.jit
+    def method(self, x):
+        return self(x)
+
+
+def test_attributes_properties_and_methods_are_followed(monkeypatch):
+    layer = Layer()
+    follows(
+        layer,
+        lambda: layer.weights.fill(3),
+        lambda: setattr(layer.config, "mode", Mode.DOWN),
+        lambda: monkeypatch.setattr(Base, "shift", 2),
+        lambda: setattr(layer, "shift", 3),
+        lambda: setattr(layer, "extra", 4),
+        lambda: monkeypatch.setattr(Base, "forward", lambda self, x: -x),
+        lambda: setattr(layer, "forward", np.exp),
+    )
+
+
+def test_a_jitted_method_serves_every_instance_and_keeps_none_alive():
+    for value in range(4):
+        layer, x = Layer(), X.copy()
+        layer.weights *= value
+        assert_same(layer.method(x), layer(x))
+        references = [weakref.ref(item) for item in (layer, layer.weights, x)]
+        del layer, x
+        gc.collect()
+        assert not any(reference() is not None for reference in references)
+    assert Layer.method.statistics().compiles == 1
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Box:
+    low: np.ndarray
+    high: float = 1.0
+
+    def scaled(self):
+        return self.low * SCALE
+
+
+class Pair(NamedTuple):
+    left: np.ndarray
+    right: np.ndarray
+
+    def total(self):
+        return self.left + self.right * SCALE
+
+
+@functools.cache
+def window(length):
+    return np.hanning(length)
+
+
+def test_objects_made_inside_and_cached_functions_are_followed(monkeypatch):
+    follows(
+        lambda x: dataclasses.replace(Box(x), high=2).scaled() + window(3),
+        lambda: monkeypatch.setitem(globals(), "SCALE", 5),
+        lambda: window(3).fill(9),
+    )
+    follows(lambda x: Pair(x, x).total(), lambda: monkeypatch.setitem(globals(), "SCALE", 6))
+
+
+def test_arguments_and_results_are_trees_with_keywords_and_defaults():
+    @nativert.jit
+    def function(tree, *rest, gain=2, name="n", **more):
+        pair = Pair(tree["a"][0] * gain, tree["a"][1].low)
+        return {name: [pair, (sum(rest), None)], "more": more, "total": pair.total().sum()}
+
+    for args, kwargs in [((), {}), ((X, 1), {"gain": 0.5}), ((), {"name": "m", "other": [X]})]:
+        tree = {"a": (X, Box(X + 1))}
+        assert_same(function(tree, *args, **kwargs), function.__wrapped__(tree, *args, **kwargs))
+    box = nativert.jit(lambda x: Box(x + 1, high=x.max()))(X)
+    assert_same((type(box), box.low, box.high), (Box, X + 1, X.max()))
+
+
+def test_type_dtype_rank_and_layout_each_get_their_own_answer():
+    function = nativert.jit(lambda x: np.asarray(x) * 2 + 1)
+    for x in [
+        X,
+        X.astype("f4"),
+        X.astype(">f8"),
+        X[0],
+        X.T[::-1],
+        X[:0],
+        np.int8(3),
+        3,
+        2.5,
+        True,
+        [1, 2],
+        [0.5],
+    ]:
+        agrees(function.__wrapped__, x, compiled=function)
+
+
+def test_sizes_and_numbers_that_vary_stop_compiling():
+    @nativert.jit
+    def function(x, y, k, rate):
+        top = np.sort(x + y)[:k] * (rate / 2) + k
+        return top / len(x) if rate > 0 else -top
+
+    for n in range(4, 12):
+        agrees(function.__wrapped__, np.arange(n), np.ones(n), n - 2, n / 7, compiled=function)
+    assert function.statistics().compiles == 2
+    for n, m, k, rate in [(5, 1, 2, 1.0), (5, 5, -1, 1.0), (5, 5, 9, -1.0), (5, 5, 0, 1.0)]:
+        agrees(function.__wrapped__, np.arange(n), np.ones(m), k, rate, compiled=function)
+    with pytest.raises(nativert.InputError, match=r"test_guards.py:\d+: cannot broadcast"):
+        function(np.ones(5), np.ones(4), 1, 1.0)
+
+
+def test_python_numbers_keep_pythons_errors_and_signed_zeros():
+    function = nativert.jit(lambda x, k: x + 6 // k)
+    for k in 1, 2, 3:
+        agrees(function.__wrapped__, np.ones(2, "u1"), k, compiled=function)
+    with pytest.raises(ZeroDivisionError):
+        function(np.ones(2, "u1"), 0)
+    with pytest.raises(OverflowError):
+        function(np.ones(2, "u1"), -1)
+    config = SimpleNamespace(zero=0.0)
+    follows(lambda x: np.copysign(x, config.zero), lambda: setattr(config, "zero", -0.0))
+
+
+def test_written_arguments_may_be_the_same_overlap_or_be_strided():
+    @nativert.jit
+    def function(a, b):
+        a += 1
+        a *= b
+        return a, b.sum()
+
+    cases = [
+        lambda m: (m[:4], m[4:]),
+        lambda m: (m[:4],) * 2,
+        lambda m: (m[1:5], m[:4]),
+        lambda m: (m[2:6], m[3::-1]),
+        lambda m: (m[::2], np.ones(4)),
+        lambda m: (m[::2], m[1::2]),
+    ]
+    for case in cases * 2:
+        mine, theirs = np.arange(8.0), np.arange(8.0)
+        arguments = case(mine)
+        result = function(*arguments)
+        assert_same((result, mine), (function.__wrapped__(*case(theirs)), theirs))
+        assert result[0] is arguments[0]
+    with pytest.raises(ValueError, match="read-only"):
+        function(np.broadcast_to(1.0, 4), np.ones(4))
+
+
+def test_a_captured_array_is_written_once_in_each_call():
+    state = SimpleNamespace(total=np.zeros(3))
+
+    @nativert.jit
+    def add(x):
+        state.total += x.sum(0)
+
+    assert [add(X) for _ in range(5)] == [None] * 5
+    assert_same(state.total, X.sum(0) * 5)
+
+
+def test_strides_decide_whether_a_reshape_is_a_view():
+    @nativert.jit
+    def function(x):
+        x.reshape(-1)[0] = -1
+
+    for order in "CFCF":
+        agrees(function.__wrapped__, np.asarray(X, order=order), compiled=function)
+
+
+def test_identity_among_arguments_is_guarded():
+    function = nativert.jit(lambda a, b: a + 1 if a is b else a - b)
+    for b in X.copy(), X, X.copy():
+        assert_same(function(X, b), function.__wrapped__(X, b))
+
+
+def test_a_constant_is_frozen_and_a_new_one_is_seen():
+    source = np.ones((3, 2))
+    held = SimpleNamespace(weights=nativert.constant(source))
+    source[:] = 2
+    assert_same(held.weights, np.ones((3, 2)))
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        held.weights.flags.writeable = True
+    follows(lambda x: x @ held.weights, lambda: setattr(held, "weights", nativert.constant(source)))
+
+
+def test_explain_names_the_guard_and_the_cache_is_bounded():
+    function = nativert.jit(lambda x, mode: x * len(mode), max_programs=2)
+    assert "nothing" in function.explain({"x": X, "mode": "a"})
+    function(X, "a")
+    assert function.explain({"x": X, "mode": "a"}) is None
+    assert "mode is 'bb', not 'a'" in function.explain({"x": X, "mode": "bb"})
+    assert "'x' must be float64" in function.explain({"x": X.astype("f4"), "mode": "a"})
+    for mode in "bb", "ccc", "a":
+        assert_same(function.run({"x": X, "mode": mode}), {"output": X * len(mode)})
+    assert (function.statistics().programs, function.statistics().compiles) == (2, 4)
+
+
+def test_threads_share_a_function():
+    function = nativert.jit(lambda x, k: x.sum() * k)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: function(np.ones(n % 7 + 1), n), range(300)))
+    assert results == [(n % 7 + 1) * n for n in range(300)]
+
+
+@nativert.jit
+def doubled(x):
+    return x * SCALE
+
+
+def test_jitted_functions_nest_and_pickle(monkeypatch):
+    follows(lambda x: doubled(x) + 1, lambda: monkeypatch.setitem(globals(), "SCALE", 9))
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert_same(pickle.loads(pickle.dumps(nativert.jit(helper)))(X), helper(X))
+
+
+def test_the_environment_is_followed(monkeypatch):
+    follows(lambda x: x + int(os.environ.get("GAIN", 0)), lambda: monkeypatch.setenv("GAIN", "3"))
+
+
+GENERATOR, LOG, SEEN = np.random.default_rng(0), logging.getLogger(__name__), []
+
+
+def counts(x):
+    global CALLS
+    CALLS += 1
+
+
+def strict(x):
+    with np.errstate(divide="raise"):
+        return 1 / x
+
+
+def swallows(x):
+    try:
+        return x + time.time()
+    except Exception:
+        return x
+
+
+def reshapes_blindly(x):
+    picked = x[:, [0, 1]]
+    picked.reshape(-1)[0] = 1
+    return picked
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x + np.random.rand(3), r"guards.py:\d+: .*rand.*nativert.op"),
+        (lambda x: x + np.random.default_rng().normal(), "default_rng.*nativert.op"),
+        (lambda x: x + GENERATOR.normal(), "GENERATOR.normal.*nativert.op"),
+        (lambda x: x + random.random(), "random.*nativert.op"),
+        (lambda x: x + time.perf_counter(), "time.perf_counter"),
+        (lambda x: print(x), "print"),
+        (lambda x: LOG.info("called"), "info"),
+        (lambda x: np.load("weights.npy"), "np.load"),
+        (lambda x: SEEN.append(x), "changes SEEN"),
+        (lambda x: setattr(LOG, "x", x), "changes LOG.x"),
+        (lambda x: x if x.sum() > 0 else -x, r"guards.py:\d+: .*nativert.cond.*while_loop"),
+        (lambda x: np.linalg.svd(x), r"guards.py:\d+: np.linalg.svd cannot be compiled"),
+        (lambda x: x.tobytes(), "ndarray.tobytes"),
+        (lambda x: x * 1j, "complex128"),
+        (counts, "global variable CALLS"),
+        (strict, "floating-point errors"),
+        (swallows, "time.time"),
+        (reshapes_blindly, "may or may not have copied"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(function, message):
+    with pytest.raises(nativert.UnsupportedError, match=message):
+        nativert.jit(function)(X)
+    assert (CALLS, SEEN) == (0, [])
+
+
+def test_a_raising_errstate_around_a_call_is_refused():
+    function = nativert.jit(lambda x: 1 / x)
+    for _ in range(3):
+        function(X)
+    with np.errstate(divide="raise"), pytest.raises(nativert.UnsupportedError, match="errstate"):
+        function(X)
