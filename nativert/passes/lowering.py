@@ -18,6 +18,7 @@ from nativert.ir.loops import (
     Sort,
     Stage,
     Storage,
+    stride_along,
     walk,
 )
 from nativert.ir.sizes import Size
@@ -86,9 +87,12 @@ def _product(memory: Memory, x: Array) -> None:
         storage.order = product_order(memory.fusion, x, product)
         stage = lower_product(product, x, storage, *context)
         memory.items.append(stage)
-        # A reshape of a window would no longer run along the depth at one stride.
-        for read in walk(*stage.values[1:]):
-            if isinstance(read, Element) and read.storage.shape != product.operands[0].shape:
+        # As a window, a factor might no longer have the strides that it was chosen for.
+        for read in (x for x in walk(*stage.values[1:]) if isinstance(x, Element)):
+            is_plain = read.storage.shape == product.operands[0].shape and all(
+                stride_along(index, stage.depth[-1]) is not None for index in read.indices
+            )
+            if read is stage.values[2] or not is_plain:
                 memory.dense_only.add(read.storage)
     memory.made(x, storage)
 

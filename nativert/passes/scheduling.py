@@ -18,10 +18,12 @@ from nativert.passes.vectorising import vectorise
 def schedule(lowered: Sequence[Stage | Control], *, fuse: bool, in_place: bool) -> list[Item]:
     """Stages move only between controls and checks, which may guard what follows them."""
     items: list[Item] = []
+    written: set[Storage] = set()
     for is_free, run in groupby(lowered, lambda x: not isinstance(x, Control | Check)):
         if is_free:
             stages = [stage for stage in run if isinstance(stage, Stage)]
-            stages = _without_final_copies(stages) if in_place else stages
+            stages = _without_final_copies(stages, written) if in_place else stages
+            written.update(x.storage.root for stage in stages for x in stage.writes)
             items += _lowest_peak(group([*map(vectorise, stages)], fuse=fuse))
         else:
             items += [Group([x]) if isinstance(x, Stage) else x for x in run]
@@ -43,8 +45,11 @@ def _touching(stage: Stage, root: Storage) -> list[Load]:
     return [x for x in (*stage.reads, *stage.writes) if x.storage.root is root]
 
 
-def _without_final_copies(stages: list[Stage]) -> list[Stage]:
-    """A new value of a loop's state, or of an argument, is computed straight into its place."""
+def _without_final_copies(stages: list[Stage], begun: set[Storage]) -> list[Stage]:
+    """A new value of a loop's state, or of an argument, is computed straight into its place.
+
+    That is too late for storage that was ``begun`` before these stages, as every place was.
+    """
     for copy in [stage for stage in stages if is_copy(stage)]:
         source, place = copy.reads[0].storage.root, copy.writes[0].storage.root
         is_final = copy.writes[0].storage is place and copy.reads[0].storage.node is None
@@ -52,7 +57,9 @@ def _without_final_copies(stages: list[Stage]) -> list[Stage]:
             continue
         earlier = stages[: stages.index(copy)]
         first = next((s for s in earlier if any(x.storage.root is source for x in s.writes)), None)
-        if first is None or (_touching(first, place) and not can_overwrite(first, place)):
+        if first is None or source in begun:
+            continue
+        if _touching(first, place) and not can_overwrite(first, place):
             continue
         if not any(_touching(s, place) for s in earlier[earlier.index(first) + 1 :]):
             source.parent = place
