@@ -66,7 +66,8 @@ def dtype_named(name: str) -> DType:
     if name not in np.sctypeDict:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        dtype: DType = np.dtype(getattr(ml_dtypes, name))
+        return dtype
     return np.dtype(name)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,8 +39,7 @@ def unpack(folder: Folder, content: bytes) -> Any:
     if names is None:
         pending, start = [], 0
         for _, dtype, shape in rows:
-            read = partial(np.ndarray, shape, dtype, small, start)
-            pending.append(weights.Pending(dtype, shape, read))
+            pending.append(weights.Pending.of(np.ndarray(shape, dtype, small, start)))
             start += pending[-1].nbytes
         return codec.decode(text, weights.keep(pending))
     found = {digest: x for name in names for digest, x in packs.load(folder, name).items()}

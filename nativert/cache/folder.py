@@ -66,12 +66,13 @@ class Folder:
             )
         if not int(size):
             return None
-        path = os.path.expanduser(os.environ.get("NATIVERT_CACHE_DIR") or _default_path())
+        path = os.environ.get("NATIVERT_CACHE_DIR")
         try:
-            folder = cls(Path(path).absolute(), int(size) * 10**6)
+            path = path or _default_path()
+            folder = cls(Path(path).expanduser().absolute(), int(size) * 10**6)
             folder._prepare()
-        except OSError as error:
-            _warn_once(path, error.strerror)
+        except (OSError, RuntimeError) as error:  # the latter if the user has no home
+            _warn_once(path or "the home folder", getattr(error, "strerror", str(error)))
             return None
         return folder
 

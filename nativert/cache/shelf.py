@@ -10,7 +10,7 @@ from typing import Any
 
 from nativert.cache import codec, entries, identity
 from nativert.cache.folder import Folder, key, logger
-from nativert.frontends.files import Storage
+from nativert.frontends.files import Buffer, Storage
 from nativert.frontends.source import Source
 from nativert.ir.graph import Weight
 from nativert_executor import ModelError, Program, driver_code
@@ -40,17 +40,18 @@ def open_shelf(
     """
     if folder is None or (environment := identity.environment(folder)) is None:
         return read(), None
-    stem = key(environment, settings, identity.digest(storage.model, folder))
+    digest = identity.digest(storage.model, folder)
+    stem = key(environment, settings, digest)
     if listing := folder.read(f"{stem}.files"):
         for location in json.loads(listing):
             storage.external(location)
-        shelf = Shelf(folder, storage, environment, settings)
+        shelf = Shelf(folder, storage, stem, digest)
         if (content := folder.read(f"{shelf.stem}.model")) and (
             description := entries.unpack(folder, content)
         ):
             return _described(description, _Deferred(read)), shelf
     source = read()
-    shelf = Shelf(folder, storage, environment, settings)
+    shelf = Shelf(folder, storage, stem, digest)
     folder.write(f"{stem}.files", json.dumps(list(storage.externals)).encode())
     shelf.store(f"{shelf.stem}.model", _description(source))
     return source, shelf
@@ -59,14 +60,18 @@ def open_shelf(
 class Shelf:
     """A ``purpose`` says what a Program is for, guards aside, in values that JSON can write."""
 
-    def __init__(self, folder: Folder, storage: Storage, *settings: object) -> None:
-        self.folder, self._storage = folder, storage
-        self._digests = self._hash()
-        self.stem = key(settings, self._digests)
+    def __init__(self, folder: Folder, storage: Storage, stem: str, digest: str) -> None:
+        self.folder, self._storage, self._digest = folder, storage, digest
+        self._data_digests = self._hash_data()
+        self.stem = key(stem, self._data_digests)
 
-    def _hash(self) -> list[str]:
-        files = [self._storage.model, *self._storage.externals.values()]
-        return [identity.digest(file, self.folder) for file in files]
+    def _hash_data(self) -> list[str]:
+        return [identity.digest(file, self.folder) for file in self._storage.externals.values()]
+
+    def _is_unchanged(self) -> bool:
+        model = self._storage.model
+        is_same = isinstance(model, Buffer) or identity.digest(model, self.folder) == self._digest
+        return is_same and self._hash_data() == self._data_digests
 
     def find(self, purpose: object, arguments: Sequence[Any]) -> tuple[Program, Any] | None:
         """A Program whose guards the arguments pass, and the notes that were saved with it."""
@@ -99,10 +104,11 @@ class Shelf:
         return self.folder.turn(key(self.stem, purpose))
 
     def store(self, name: str, value: Any, head: bytes = b"") -> None:
+        """Writes an entry if it can, and then keeps the folder within its size."""
         try:
             content = head + entries.pack(self.folder, value)
             # What was made from a file that changed meanwhile must not be kept under its old key.
-            if identity.is_current() and self._hash() == self._digests:
+            if identity.is_current() and self._is_unchanged():
                 self.folder.write(name, content)
         except (codec.UnstorableError, ModelError) as reason:
             logger.info("%s is not cached: %s", self._storage.model.name, reason)

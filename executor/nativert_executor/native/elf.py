@@ -12,6 +12,8 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nativert_executor.memory import anonymous
+
 _HEADER = struct.Struct("<6s12xH20xQ12xH")  # identity, machine, where the sections are, how many
 _SECTION = struct.Struct("<4xIQ8xQQIIQ8x")
 _SYMBOL = struct.Struct("<IBxHQ8x")  # name, binding and type, section, value
@@ -73,9 +75,9 @@ class Image:
             files.append(_Object(data, end))
             end = files[-1].end
         self._process = ctypes.CDLL(None)
-        self._memory = memory = mmap.mmap(-1, end + 1, flags=mmap.MAP_PRIVATE)
+        self._memory = memory = anonymous(end + 1)
         self._base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        self._exports = {
+        self._exports: dict[str, int] = {
             name: self._base + file.places[section] + value
             for file in files
             for name, is_global, section, value in file.symbols
