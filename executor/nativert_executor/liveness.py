@@ -54,11 +54,24 @@ def _bits(indices: Iterable[int]) -> int:
     return sum(1 << index for index in set(indices))
 
 
+def _kills(program: Program, roots: tuple[int, ...]) -> list[int]:
+    """A root's old value ends when all of it is written, or the first of its parts."""
+    begun, kills = [0] * (len(program.steps) + 1), []
+    for at, step in enumerate(program.steps):
+        parts = _bits(roots[tensor] for tensor in written(step))
+        kills.append(_bits(written(step)) | parts & ~begun[at])
+        if isinstance(step, Jump):
+            begun[step.target] |= begun[at]
+        if not isinstance(step, Jump) or step.reads:
+            begun[at + 1] |= begun[at] | parts
+    return kills
+
+
 def _needed_after(program: Program, roots: tuple[int, ...]) -> tuple[int, ...]:
-    """The usual backward data flow. Only a write of a whole root ends its old value's life."""
+    """The usual backward data flow."""
     steps = program.steps
     reads = [_bits(roots[tensor] for tensor in step.reads) for step in steps]
-    kills = [_bits(written(step)) for step in steps]
+    kills = _kills(program, roots)
     before, after = [0] * (len(steps) + 1), [0] * len(steps)
     settled = False
     while not settled:
