@@ -160,7 +160,8 @@ def main(
         console.print(report.table(metric, results, list(columns)))
     if output:
         json.dump(_record(results, metrics), output, indent=2)
-    if any({SUBJECT, TWIN, chosen[0]} & (r.wrong | r.failures).keys() for r in results):
+    is_wrong = any({SUBJECT, TWIN} & (r.wrong | r.failures).keys() for r in results)
+    if is_wrong or any(chosen[0] in r.failures for r in results):
         raise SystemExit(1)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,23 @@ def _onnxruntime(setup: Setup) -> Bind:
     return lambda feeds: partial(session.run, names, feeds)
 
 
+def _onnxruntime_with_exact_sigmoid(setup: Setup) -> Bind:
+    """For a model that ends in Sigmoid. onnxruntime's own is good only to an absolute 1e-7."""
+    import numpy as np
+    import onnx
+
+    model = onnx.load(setup.path)
+    last = [node for node in model.graph.node if node.op_type != "Identity"][-1]
+    assert last.op_type == "Sigmoid"
+    last.op_type = "Identity"
+    bind = _onnxruntime(replace(setup, path=model.SerializeToString()))
+
+    def sigmoid(x: Any) -> Any:
+        return (1 / (1 + np.exp(-x.astype(np.float64)))).astype(x.dtype)
+
+    return lambda feeds: lambda: [sigmoid(x) for x in bind(feeds)()]
+
+
 def _openvino(setup: Setup) -> Bind:
     # The package imports its converter if it can, and the converter sends telemetry.
     for name in ("openvino.tools", "openvino.tools.ovc", "openvino_telemetry"):
@@ -84,6 +101,7 @@ def _torch(setup: Setup) -> Bind:
 LOADERS: dict[str, Callable[[Setup], Bind]] = {
     "nativert": _nativert,
     "onnxruntime": _onnxruntime,
+    "exact sigmoid": _onnxruntime_with_exact_sigmoid,
     "openvino": _openvino,
     "torch": _torch,
     "static": _torch,

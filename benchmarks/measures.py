@@ -188,6 +188,9 @@ def _check(case: Case, result: Result, processes: dict[str, Process]) -> None:
         if entry.unquantised:
             original = replace(setup, path=setup.path.with_stem(entry.unquantised))
             judge = stack.enter_context(_started(original, case.inputs()))
+        elif entry.tiny_probabilities:
+            exact = replace(setup, engine="exact sigmoid")
+            judge = stack.enter_context(_started(exact, case.inputs()))
         errors = defaultdict(list)
         for index in range(INPUTS):
             expected = judge.call("outputs", index)

@@ -249,6 +249,7 @@ class Entry:
     """A model, its input sizes, and how far its outputs may be from onnxruntime's.
 
     ``unquantised`` names the model that a quantised one is judged against instead.
+    With ``tiny_probabilities``, the reference's last Sigmoid is computed exactly.
     ``module`` makes the torch module again, where TorchScript can compile it.
     """
 
@@ -259,6 +260,7 @@ class Entry:
     large: tuple[int, ...]
     tolerance: float = 1e-4
     unquantised: str | None = None
+    tiny_probabilities: bool = False
     module: Callable[[], nn.Module] | None = None
 
     def feeds(self, sizes: tuple[int, ...], seed: int = 0) -> Feeds:
@@ -272,7 +274,7 @@ _ENTRIES = (
     Entry(xenova_minilm_int8, ONNX, bert_feeds, (1, 16), (8, 128), unquantised="xenova_minilm"),
     Entry(silero_vad, ONNX, vad_feeds, (1,), (32,)),
     Entry(magika, ONNX, magika_feeds, (1,), (16,)),
-    Entry(ocr_det, ONNX, image_feeds("x"), (1, 96, 160), (1, 736, 736)),
+    Entry(ocr_det, ONNX, image_feeds("x"), (1, 96, 160), (1, 736, 736), tiny_probabilities=True),
     Entry(piper, ONNX, piper_feeds, (16,), (128,), tolerance=1e-3),
     Entry(mlp, BOTH, lambda rng, n: {"input": normal(rng, n, 64)}, (1,), (256,), module=mlp_module),
     Entry(dlrm, BOTH, dlrm_feeds, (1,), (256,), module=dlrm_module),

@@ -85,6 +85,9 @@ def decide(body: Block, *, fuse: bool = True) -> Fusion:
             return len(uses) == 1 and all(use.may_reduce for use in uses)
         if len(uses) == 1 or node.primitive not in POINTWISE:
             return len(uses) == 1 and node.primitive in (*POINTWISE, "gather")
+        ends = [use.path[-1] for use in uses if use.path and use.path[-1].primitive == "slice"]
+        if len(ends) == len(uses) == 2 and sizes.known(ends[0].size + ends[1].size <= node.size):
+            return True  # two parts of it are no more work than the whole
         is_cheap |= node.primitive != "map"
         is_few = len(uses) == 2 and not any(use.is_factor for use in uses)
         return is_cheap and is_few and len(full) == 1 and is_stored_anyway(full[0])
