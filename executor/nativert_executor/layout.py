@@ -6,6 +6,7 @@ import logging
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from nativert_executor.errors import MemoryLimitError
 from nativert_executor.workspace import Arena
 from nativert_planner import Plan, PlanSettings
 
@@ -72,7 +73,10 @@ class LayoutManager:
         """Between runs, keeps no more than ``size`` bytes; says whether that took a new buffer."""
         if self.layout is not None and self.layout.total > size:
             self.layout = None
-        return self._hold(min(size, self.held))
+        try:
+            return self._hold(min(size, self.held))
+        except MemoryLimitError:  # the old buffer has gone, and the next run will ask again
+            return False
 
     def note_steady_run(self) -> None:
         """The native entry has run this frame, which it does only with the plan bound."""

@@ -30,15 +30,20 @@ def bytes_of(array: NDArray[Any]) -> Bytes:
     return array.reshape(-1).view(np.uint8)
 
 
+def anonymous(size: int) -> mmap.mmap:
+    """A private mapping of at least one byte."""
+    try:
+        return mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryLimitError(
+            f"the system refused {size:,} bytes. Send smaller inputs, or keep fewer models open."
+        ) from error
+
+
 def mapped(size: int) -> Bytes:
     """Memory that goes back to the system with its last view, which ``malloc`` does not promise."""
     slack = _HUGE_PAGE if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE") else 0
-    try:
-        mapping = mmap.mmap(-1, max(size + slack, 1), flags=mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise MemoryLimitError(
-            f"the system refused the {size:,} bytes that this request needs. Send smaller inputs."
-        ) from error
+    mapping = anonymous(size + slack)
     memory = np.frombuffer(mapping, np.uint8)
     start = -address_of(memory) % slack if slack else 0
     if slack:

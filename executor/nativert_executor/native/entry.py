@@ -110,7 +110,7 @@ def _find_seat() -> Definition:
 
 
 def _bind() -> Definition:
-    """Fills a frame for a launch, and a tuple with new outputs; 0 if an exception is set."""
+    """Fills a frame for a launch, and a tuple with new outputs; 0 if there is no memory."""
     f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
     (launcher, pool), frame = _launcher(f), Fields(FrameRecord, f.parameters[1])
     launch, arguments = f.parameters[2].points_to(I64), f.parameters[3].points_to(ADDRESS)
@@ -130,7 +130,9 @@ def _bind() -> Definition:
         described = (port["dtype"], port["rank"].to(I32), (values + port["shape"]).address)
         defaults = (null, null, f.constant(I32, 0), null)
         array = pool.call("PyArray_NewFromDescr", ADDRESS, pool["ndarray"], *described, *defaults)
-        return_if(f, array.equals(0), 0)
+        with f.when(array.equals(0)):
+            pool.run("PyErr_Clear")  # Python will try again, and say which output it was
+            f.give(0)
         _items(f.parameters[4]).store(index, array)
         table.store(port["slot"], Fields(_Array, array)["data"])
     f.give(1)
@@ -173,7 +175,7 @@ def _attend() -> Definition:
 
 
 def _launch() -> Definition:
-    """Runs into a tuple. Gives 1, or 0 if nothing was prepared, or -1 if an exception is set."""
+    """Runs into a tuple. Gives 1, or 0 if nothing was run, or -1 if an exception is set."""
     f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
     (launcher, pool), convention = _launcher(f), Fields(Convention, f.parameters[1])
     arguments, outputs = f.parameters[2:]
@@ -195,14 +197,15 @@ def _launch() -> Definition:
         status.value = f.call("run_frame", I64, launcher.address, frame.address, briefest)
     root = frame.follow("cursors", Cursor)
     fault = root["fault_step"] << 32 | root["fault"] & 0xFFFFFFFF
-    frame["runs"] += 1
-    launcher["runs"] += 1
+    frame["runs"] += bound
+    launcher["runs"] += bound
     launcher["credit"] -= 1
     launcher["ran_last"], seat["busy"] = 1, 0
 
     # From here on the frame may be another thread's, or gone.
     with f.when((launcher["credit"] <= 0) | (seats["waiting"] | seats["chores"]).differs(0)):
         return_if(f, f.call("attend", I64, pool.address, convention["attend"]).equals(0), -1)
+    return_if(f, bound.equals(0), 0)
     return_if(f, status.value.equals(Status.PAUSED), -1)
     with f.when(status.value.differs(Status.DONE)):
         number = pool.call("PyLong_FromLongLong", ADDRESS, fault)

@@ -115,7 +115,7 @@ PYTHON_FUNCTIONS = (
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals", "PyObject_CallNoArgs"),
     *("Py_IncRef", "Py_DecRef", "PyTuple_New", "PyDict_New", "PyDict_Size", "PyDict_GetItem"),
     *("PyDict_SetItem", "PyObject_CallOneArg", "PyLong_FromLongLong"),
-    *("PyErr_Fetch", "PyErr_Restore"),
+    *("PyErr_Fetch", "PyErr_Restore", "PyErr_Clear"),
 )
 NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 _IMPORTS = " ".join(f"*{name}" for name in (*C_FUNCTIONS, *PYTHON_FUNCTIONS, *NUMPY_FUNCTIONS))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import os
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nativert_executor.memory import anonymous
 from nativert_executor.native import records
 from nativert_executor.native.cores import available_cores
 from nativert_executor.native.linker import Library, assemble
@@ -51,7 +51,7 @@ class Runtime:
     def __init__(self, code: bytes) -> None:
         self.code = code
         self._library = library = Library([code])
-        memory = mmap.mmap(-1, ctypes.sizeof(records.Pool), flags=mmap.MAP_PRIVATE)
+        memory = anonymous(ctypes.sizeof(records.Pool))
         self.pool = records.Pool.from_buffer(memory)
         self.pool_address = addressof(self.pool)
         self.drive = CFUNCTYPE(c_int64, c_void_p, c_void_p)(library.address("drive"))
