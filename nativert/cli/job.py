@@ -89,6 +89,7 @@ _OPTIONS = (
     click.option("--fuse/--no-fuse", default=True, help="Let operators share kernels."),
     click.option("--in-place/--no-in-place", default=True, help="Write over dying tensors."),
     click.option("--host-ops/--no-host-ops", default=True, help="Let operators run in Python."),
+    click.option("--cache/--no-cache", default=True, help="Keep compiled code on disk."),
     click.option("--debug", is_flag=True, default=None, help="Verify memory at every step."),
     click.option(
         "--seed",

@@ -5,8 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from nativert.ir.dtypes import Data
 from nativert.model import batching
@@ -26,18 +25,6 @@ Out: TypeAlias = Mapping[str, Data] | None
 
 _NO_ENTRIES = Entries()
 _uses = itertools.count(1)
-
-
-class Inliner(Protocol):
-    """Makes a model that is called during a trace part of the graph being built."""
-
-    def run(self, model: Model, feeds: Feeds, outputs: Names) -> dict[str, Any]: ...
-
-    def call(self, model: Model, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
-
-
-inliner: ContextVar[Inliner | None] = ContextVar("inliner", default=None)
-"""While set, it gets the synchronous calls that no entry takes, such as those on tracers."""
 
 
 class Model(ABC):
@@ -93,8 +80,6 @@ class Model(ABC):
             result = self._entries.run(feeds) if outputs is None else None
             if result is not None or (result := self._other_run(feeds, outputs)) is not None:
                 return result
-        if (tracer := inliner.get()) is not None:
-            return tracer.run(self, feeds, outputs)
         return self._serve(self._run_request(feeds, outputs), out)  # type: ignore[no-any-return]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -105,8 +90,6 @@ class Model(ABC):
             result = None if args else self._entries.named(kwargs)
         if result is not None or (result := self._other_call(args, kwargs)) is not None:
             return result
-        if (tracer := inliner.get()) is not None:
-            return tracer.call(self, args, kwargs)
         return self._serve(self._call_request(args, kwargs), None)
 
     async def run_async(
@@ -153,6 +136,12 @@ class Model(ABC):
         return None
 
     def _serve(self, request: Request, out: Out) -> Any:
+        for variant in self._programs.variants if out is None else ():
+            if variant.key == request.key:
+                found = request.arguments(variant.recipe.note)
+                if not isinstance(found, str) and (outputs := variant.direct(*found)) is not None:
+                    self._note_use(variant)
+                    return request.result(variant.recipe.note, outputs)
         variant, arguments = self._obtain(request)
         outputs = variant.executor.run(*arguments, out=_buffers(variant, out))
         return request.result(variant.recipe.note, outputs)

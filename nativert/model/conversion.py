@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ def converted(value: Any, dtype: DType, what: str) -> Data:
     array = as_array(value, what)
     if array.dtype == dtype:
         return array
+    if array.dtype.char in "efd" and dtype.char in "efd":  # NumPy's own floats report overflow
+        with suppress(FloatingPointError):  # and then the general way finds the value to blame
+            return _narrowed(array, dtype)
     given, needed = _kind(array.dtype), _kind(dtype)
     is_python = isinstance(value, _PYTHON)
     widens = (given, needed) == ("real", "complex") or (is_python and given == "whole")
@@ -67,6 +71,11 @@ def converted(value: Any, dtype: DType, what: str) -> Data:
     if lost.any():
         raise InputError(f"{what} must be {dtype}, which cannot hold its value {array[lost][0]}.")
     return result
+
+
+@np.errstate(all="ignore", over="raise")
+def _narrowed(array: Data, dtype: DType) -> Data:
+    return array.astype(dtype, order="C")
 
 
 def _kind(dtype: DType) -> str:

@@ -6,7 +6,7 @@ import collections
 import logging
 import threading
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from nativert.cache.folder import Folder
 from nativert.cache.shelf import load_driver
 from nativert.model.compiling import Recipe, compile_request, refuse_baked
+from nativert.model.forking import postponing_forks
 from nativert.model.options import Options
 from nativert.model.requests import Entries, Request
 from nativert.model.statistics import Statistics
@@ -42,12 +43,17 @@ _TOTALS = (*_HISTORY, "frames", "busy_frames")
 
 @dataclass(eq=False, slots=True)
 class Variant:
-    """One Program of a model, ready to run. ``used`` orders variants by their last use."""
+    """One Program of a model, ready to run.
+
+    ``direct`` is the native entry for a request's arguments, and ``entries`` are those for a
+    caller's. ``used`` orders variants by their last use.
+    """
 
     key: Hashable
     executor: Executor
     recipe: Recipe
     outputs: list[str]
+    direct: Callable[..., Any]
     entries: Entries
     brief_entries: Entries
     used: int = 0
@@ -72,7 +78,7 @@ class Programs(ForkSafe):
             limiter=options.limiter,
         )
         self.variants: tuple[Variant, ...] = ()
-        """Newest first: it exists because the others' guards failed last."""
+        """Those that merge requests most freely come first, and among equals the newest."""
         self.replaced: Mapping[Weight, Weight] = {}
         """The weights that have been updated. Each update makes a new mapping."""
         self.can_batch = False
@@ -118,7 +124,7 @@ class Programs(ForkSafe):
         """`find`, or else compile."""
         if found := self.find(request):
             return found
-        with self._lock:
+        with self._lock, postponing_forks():
             return self.find(request) or self._compile(request)
 
     async def compile_async(self, request: Request) -> Match:
@@ -161,12 +167,13 @@ class Programs(ForkSafe):
             queue=self.queue,
             planner=self._planner,
         )
-        entries = [request.entries(recipe.note, executor, brief=b) for b in (False, True)]
+        entries, brief = (request.entries(recipe.note, executor, brief=b) for b in (False, True))
         outputs = [port.name for port in program.outputs]
-        variant = Variant(request.key, executor, recipe, outputs, entries[0], entries[1])
+        variant = Variant(request.key, executor, recipe, outputs, executor.entry(), entries, brief)
         if len(self.variants) >= options.max_programs:
             self._retire(min(self.variants, key=lambda old: old.used))
-        self.variants = (variant, *self.variants)
+        kept = (variant, *self.variants)
+        self.variants = tuple(sorted(kept, key=lambda each: -len(each.recipe.batched)))
         self._compiles += not recipe.is_cached
         self._cache_hits += recipe.is_cached
         made = "came from the cache" if recipe.is_cached else "compiled"
@@ -186,7 +193,7 @@ class Programs(ForkSafe):
 
     def replace_weights(self, changes: Mapping[Weight, Weight]) -> None:
         """Changes every Program's weights, or if that fails, none."""
-        with self._lock:
+        with self._lock, postponing_forks():
             self.check_open()
             replaced, variants = {**self.replaced, **changes}, self.variants
             for variant in variants:

@@ -26,6 +26,7 @@ class Signature:
         self.inputs = {info.name: info for info in inputs}
         self.outputs = tuple(info.name for info in outputs)
         self.mutated = mutated
+        self._distinct = tuple(dict.fromkeys(self.outputs))
 
     def accept(self, feeds: Feeds) -> dict[str, Any]:
         """The feeds in the model's order, with its dtypes."""
@@ -94,20 +95,20 @@ class Signature:
                 f"the model takes the inputs ({', '.join(self.inputs)}); got {len(args)} by "
                 f"position and {list(kwargs)} by name."
             )
-        if args and isinstance(args[0], Mapping) and args[0].keys() & self.inputs.keys():
+        if args and type(args[0]) is dict and args[0].keys() & self.inputs.keys():
             raise InputError("a call takes arrays. For a dict of inputs, use model.run(feeds).")
         return feeds
 
     def selected(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         """The names to compute, each of them once."""
-        if outputs is not None and (
-            isinstance(outputs, str) or not outputs or not all(isinstance(n, str) for n in outputs)
-        ):
+        if outputs is None:
+            return self._distinct
+        if isinstance(outputs, str) or not outputs or not all(isinstance(n, str) for n in outputs):
             raise InputError(
                 f"outputs must be a list of names, such as {list(self.outputs[:1])}, or None for "
                 f"all; got {outputs!r}."
             )
-        return tuple(dict.fromkeys(self.outputs if outputs is None else outputs))
+        return tuple(dict.fromkeys(outputs))
 
     def argument(self, name: str, value: Any) -> Argument:
         """An accepted input as a trace takes it, once its shape has been checked."""

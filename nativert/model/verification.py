@@ -19,7 +19,7 @@ from nativert.model.options import Feeds
 from nativert.model.requests import Request, Traced
 from nativert_executor import Counter, Executor, OverlapError, Program, StepEvent
 
-_ROUNDING = frozenset({"rint", "round", "floor", "ceil", "trunc"})
+_ROUNDING = frozenset({"rint", "floor", "ceil", "trunc"})
 _COARSE = 3e-2  # for 16-bit floats, and wherever a last bit can change a rounded value
 _DRIFT = 10  # how much further the outputs may stray than any one step
 

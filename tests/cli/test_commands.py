@@ -1,0 +1,133 @@
+"""`run`, `inspect`, `verify` and `bench`, as a user meets them."""
+
+import json
+import subprocess
+import sys
+from itertools import combinations
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from nativert.cli import main
+from tests.model.models import LOOKUP, MLP, TABLE, assert_close, from_text, mlp, normal
+
+X = normal(3, 64)
+
+
+@pytest.fixture
+def nativert(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mlp.onnx").write_bytes(MLP)
+    Path("lookup.onnx").write_bytes(LOOKUP)
+    np.save("x.npy", X)
+
+    def invoke(line, code=0):
+        result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if "--json" in line else result.output
+
+    return invoke
+
+
+def test_run_reads_and_writes_numpys_files(nativert):
+    assert "[3, 64]" in nativert("run mlp.onnx -i x.npy -o y.npy")
+    assert_close(np.load("y.npy"), mlp(X))
+    np.savez_compressed("in.npz", x=np.asfortranarray(X[:, :32], np.float64))
+    nativert("run lookup.onnx -i in.npz -i ids=[4,0,9] -o out.npz")
+    with np.load("out.npz") as saved:
+        assert list(saved) == ["sum", "rows"]
+        assert_close(saved["sum"], TABLE[[4, 0, 9]] + X[:, :32])
+
+
+def test_run_makes_up_inputs_of_the_sizes_asked_for(nativert):
+    report = nativert("run lookup.onnx -s batch=5 --select rows --json")
+    assert report["made_up_inputs"] == ["ids", "x"]
+    assert report["outputs"]["rows"]["shape"] == [5, 32]
+    report = nativert("run lookup.onnx -i ids=[7,8] --json")
+    assert_close(report["outputs"]["rows"]["values"], TABLE[7:9])
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("run absent.onnx", 1, "No such file"),
+        ("run x.npy", 1, "not an ONNX model"),
+        ("run mlp.onnx -i absent.npy", 1, "No such file"),
+        ("run mlp.onnx -i mlp.onnx", 1, "not a whole .npy"),
+        ("run mlp.onnx -i z=x.npy", 1, "no input 'z'"),
+        ("run mlp.onnx -i x=[1,2]", 1, "got shape [2]"),
+        ("run mlp.onnx -i x=one", 2, "JSON"),
+        ("run mlp.onnx -i x.npy -i x.npy", 2, "2 arrays without names"),
+        ("run mlp.onnx -s bach=2", 1, "Did you mean 'batch'"),
+        ("run mlp.onnx -s batch", 2, "NAME=N"),
+        ("run mlp.onnx -o absent/y.npy", 2, "no folder"),
+        ("run lookup.onnx -o y.npy", 2, "holds one array"),
+        ("verify lookup.onnx -i ids=[40]", 1, "'look'"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_an_exit_code(nativert, line, code, message):
+    assert message in nativert(line, code)
+
+
+def test_inspect_shows_a_plan_whose_live_slots_are_apart(nativert):
+    report = nativert("inspect mlp.onnx -s batch=8 --no-fuse --no-in-place --json --map plan.svg")
+    assert report["inputs"][0]["shape"] == ["batch", 64]
+    assert (len(report["steps"]), report["host_steps"]) == (3, 0)
+    assert report["arena_bytes"] == report["live_bytes"] == 2 * 8 * 256 * 4
+    for a, b in combinations(sorted(report["slots"], key=lambda slot: slot["offset"]), 2):
+        assert a["offset"] + a["size"] <= b["offset"]
+    assert len(ElementTree.parse("plan.svg").findall(".//{*}title")) == len(report["slots"]) == 2
+
+
+def test_inspect_says_why_a_step_runs_in_python(nativert):
+    text = "g (float[2] x) => (string[2] y) { [spell] y = Cast<to = 8>(x) }"
+    Path("host.onnx").write_bytes(from_text(text))
+    assert "Cast 'spell': " in nativert("inspect host.onnx")
+    nativert("run host.onnx --no-host-ops", 1)
+
+
+def test_names_stay_text_in_the_terminal_the_map_and_the_files(nativert):
+    name, proto = "[/red]</title>&\x1b[2J", onnx.load_from_string(MLP)
+    proto.graph.node[0].name = name
+    proto.graph.input[0].name = proto.graph.node[0].input[0] = name
+    proto.graph.output[0].name = proto.graph.node[-1].output[0] = "file"
+    onnx.save(proto, "odd.onnx")
+    output = nativert("inspect odd.onnx --no-fuse --map plan.svg") + nativert(
+        "run odd.onnx -o o.npz"
+    )
+    assert "[/red]</title>&\\x1b[2J" in output and "\x1b" not in output
+    assert "</title>&" in ElementTree.parse("plan.svg").find(".//{*}title").text
+    with np.load("o.npz") as saved:
+        assert list(saved) == ["file"]
+
+
+def test_verify_sweeps_sizes_and_plans(nativert):
+    report = nativert("verify mlp.onnx --json")
+    assert report["passed"]
+    assert {run["shapes"]["x"][0] for run in report["runs"]} == {1, 2, 3}
+    assert report["runs"][-1]["plan_version"] >= 2
+
+
+def test_verify_fails_at_the_first_nan(nativert):
+    text = "g (float[n, 16] x) => (float[n, 16] y) { [root] a = Sqrt(x) y = Exp(a) }"
+    Path("nan.onnx").write_bytes(from_text(text))
+    assert "(Sqrt 'root') is the first to make a NaN" in nativert("verify nan.onnx --no-fuse", 3)
+
+
+def test_bench_times_the_whole_and_each_step(nativert):
+    report = nativert("bench mlp.onnx --seconds 0.01 --no-fuse --trace trace.json --json")
+    assert list(report["seconds"]) == ["load", "compile", "first_run", "median", "p99"]
+    assert report["statistics"]["runs"] == report["runs"] + 1
+    assert len(report["steps"]) == len(json.loads(Path("trace.json").read_text())["traceEvents"])
+    assert "MatMul 'up'" in nativert("bench mlp.onnx --seconds 0 --no-fuse")
+
+
+def test_every_command_has_examples_in_its_help(nativert):
+    for command in main.commands:
+        assert f"  nativert {command} " in nativert(f"{command} --help")
+    shown = subprocess.check_output([sys.executable, "-m", "nativert", "--help"], text=True)
+    assert "Exit codes" in shown

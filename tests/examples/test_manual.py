@@ -1,0 +1,52 @@
+"""The manual's code runs, its links lead somewhere, and the API page leaves nothing out."""
+
+import re
+import shlex
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import nativert
+from nativert.cli import main
+from nativert.model.options import Keywords, Options
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = ["getting-started", "async", "fork-and-wait", "memory", "debugging", "command-line"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_code_runs_and_prints_what_it_shows(page, example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("model.onnx").write_bytes(example("ranker").build())
+    blocks = re.findall(
+        r"(?ms)^```(python|console|text)\n(.*?)^```", (DOCS / f"{page}.md").read_text()
+    )
+    assert blocks
+    names = {"__name__": "manual"}
+    for number, (language, code) in enumerate(blocks):
+        if language == "python":
+            (path := tmp_path / f"block_{number}.py").write_text(code)
+            exec(compile(code, path, "exec"), names)
+        elif language == "text":
+            assert capsys.readouterr().out.endswith(code)
+        else:
+            for line in code.splitlines():
+                result = CliRunner().invoke(main, shlex.split(line.removeprefix("$ nativert")))
+                assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("page", [*PAGES, "api"])
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\(([^)#]+)", (DOCS / f"{page}.md").read_text())
+    assert links and [link for link in links if not (DOCS / link).exists()] == []
+
+
+def test_the_api_page_has_every_name_option_and_statistic():
+    text = (DOCS / "api.md").read_text()
+    assert [field.name for field in fields(Options)] == list(Keywords.__annotations__)
+    wanted = [f"nativert.{name}" for name in nativert.__all__]
+    wanted += [f"`{field.name}`" for field in fields(Options) + fields(nativert.Statistics)]
+    wanted += [f"`{name}" for name in vars(nativert.Model) if not name.startswith("_")]
+    assert [name for name in wanted if name not in text] == []

@@ -1,0 +1,16 @@
+import pytest
+
+import nativert
+from tests.model import models
+
+
+@pytest.fixture(scope="module")
+def mlp():
+    with nativert.load(models.MLP) as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def lookup():
+    with nativert.load(models.LOOKUP) as model:
+        yield model
