@@ -12,6 +12,7 @@ from nativert.ir.graph import Array, Graph
 from nativert.ir.loops import Scatter, Storage
 from nativert.ir.sizes import Operation, Size, Symbol
 from nativert.kernels.kernel import THREADS
+from nativert.kernels.reach import reach
 from nativert.kernels.steps import Written, write_kernel
 from nativert.passes.grouping import Group, Item
 from nativert.passes.lifetimes import find_lifetimes
@@ -85,6 +86,7 @@ class Assembly:
         )
         outputs = tuple(Output(x.name, self._tensor(x)) for x in lowered.outputs)
         guards = tuple(Guard(self._formula(guard), _text(guard)) for guard in graph.guards)
+        greatest = self._formula(reach(x for k in kernels.values() for x in k.kernel.operands))
         self.program = Program(
             inputs,
             outputs,
@@ -94,6 +96,7 @@ class Assembly:
             tuple(symbol.name for symbol in self._symbols),
             guards,
             (assemble([*self._functions.values()], target),) if self._functions else (),
+            reach=greatest,
         )
 
     # Sizes, buffers and tensors

@@ -174,7 +174,8 @@ class Program:
     """A compiled model for all the inputs that pass its guards.
 
     ``symbols`` has the names of the sizes, for messages. ``code`` has the object files that define
-    the kernels' functions. A size formula that comes out negative counts as 0.
+    the kernels' functions. A size formula that comes out negative counts as 0. ``reach`` bounds
+    the integers in the kernels' index arithmetic, and a run is refused if it would not fit 64 bits.
     """
 
     inputs: tuple[Input, ...]
@@ -186,3 +187,4 @@ class Program:
     guards: tuple[Guard, ...] = ()
     code: tuple[bytes, ...] = field(default=(), repr=False)
     weights: tuple[NDArray[Any], ...] = field(default=(), repr=False)
+    reach: Formula = 0

@@ -84,6 +84,7 @@ class Sizer:
             [("+", size, padding) for size in sizes] if padding else sizes,
             shapes,
             ("+", *output_bytes),
+            program.reach,
         ]
         self._evaluate = compile_formulas(tree, len(program.symbols))
         self._by_shapes: dict[tuple[Shape, ...], Sizing | str] = {}
@@ -167,11 +168,11 @@ class Sizer:
         return self._sizing(tuple(symbols), results)
 
     def _sizing(self, symbols: tuple[int, ...], results: tuple[Any, ...]) -> Sizing:
-        input_shapes, _, values, sizes, output_shapes, output_bytes = results
+        input_shapes, _, values, sizes, output_shapes, output_bytes, reach = results
         largest = max(max(values), max(sizes, default=0), output_bytes)
-        if largest > ENDLESS:
+        if largest > ENDLESS or reach >> 62:
             raise MemoryLimitError(
-                f"this request needs about 2**{round(math.log2(largest))} bytes or elements"
+                f"this request needs about 2**{round(math.log2(max(largest, reach)))} bytes or elements"
                 f"{self._where(symbols)}. No machine has that many; check the sizes."
             )
         packed = np.array(values, np.int64)

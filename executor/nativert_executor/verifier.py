@@ -134,7 +134,7 @@ class Verifier(Watcher):
                 )
         for port, array in zip(self._program.outputs, outputs, strict=True):
             buffer = self._program.tensors[port.tensor].buffer
-            if self._kind(port.tensor) == "output" and array.size and buffer not in self._written:
+            if self._kind(port.tensor) == "output" and buffer not in self._written and array.size:
                 raise OverlapError(f"the run ended, but no step has written output {port.name!r}")
         return tuple(
             a.copy() if isinstance(a, np.ndarray) and address_of(a) in self._guarded else a
@@ -180,6 +180,8 @@ class Verifier(Watcher):
         for other in [c for c in self._live.values() if c.root != root and c.overlaps(claim)]:
             is_in_place = other.root in replaced and other.buffer == claim.buffer
             is_needed = self._liveness.needed_after[at] >> other.root & 1
+            # The next pass of a loop may write it anew in parts, which the data flow cannot tell.
+            is_needed &= other.root not in self._liveness.endings[at]
             if is_needed or (other.root in used and not is_in_place):
                 self._fail(at, f"{self._describe(claim)} overlaps the live {self._describe(other)}")
             fate = f"{self._name(root)} overwrote it at step {step.name!r}"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nativert import limits
 from nativert.ir import sizes
 from nativert.ir.definitions import compute
 from nativert.ir.dtypes import Data
@@ -103,6 +104,14 @@ class Oracle:
         out = tuple(np.empty(self._resolve(s), dtype) for s, dtype in node.attributes["types"])
         function(*operands, out=out)
         return out
+
+
+def require_foldable(x: Array) -> None:
+    """Refuses to compute ``x`` at compile time if a few bytes of a model ask for a great many."""
+    nbytes = {node: sizes.estimate(node.size) * node.dtype.itemsize for node in ancestors(x)}
+    stored = sum(n for node, n in nbytes.items() if node.primitive in ("weight", "constant"))
+    largest = max(nbytes, key=nbytes.__getitem__)
+    limits.within_growth(nbytes[largest], stored, f"a constant in {largest.origin or 'the model'}")
 
 
 def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:

@@ -16,6 +16,8 @@ from functools import cached_property, reduce
 from itertools import count
 from typing import Any, TypeAlias, TypeGuard
 
+from nativert import limits
+
 Size: TypeAlias = "int | Polynomial"
 Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -153,6 +155,10 @@ class Polynomial:
     def __mul__(self, other: Size) -> Size:
         if not is_size(other):
             return NotImplemented
+        count = len(self.terms) * len(terms(other))
+        limits.within(count, limits.MOST_TERMS, "the terms of a formula for a size")
+        degree = len(next(iter(self.terms))) + len(next(iter(terms(other)), ()))
+        limits.within(degree, limits.MOST_FACTORS, "the factors of a formula for a size")
         result: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms(other).items():

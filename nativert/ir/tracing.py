@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nativert import limits
 from nativert.ir import sizes
 from nativert.ir.dtypes import Data, DType
 from nativert.ir.graph import Array, Block, Graph, Weight
@@ -39,6 +41,7 @@ class Trace:
     blocks: list[Block] = field(default_factory=lambda: [Block()])
     shared: list[dict[Hashable, Array]] = field(default_factory=lambda: [{}])
     origin: str = ""
+    count: int = 0
     guards: dict[Polynomial, None] = field(default_factory=dict)
     solved: dict[Symbol, Size] = field(default_factory=dict)
     examples: dict[Array, Any] = field(default_factory=dict)
@@ -86,6 +89,7 @@ def origin(name: str) -> Iterator[None]:
 def nested() -> Iterator[Block]:
     """Opens a block inside the current one."""
     state = current()
+    limits.within(len(state.blocks), limits.MOST_NESTING, "the depth of blocks in blocks")
     state.blocks.append(Block())
     state.shared.append({})
     try:
@@ -106,6 +110,9 @@ def add_node(
         for table in state.shared:
             if key in table:
                 return table[key]
+    state.count += 1
+    limits.within(state.count, limits.MOST_PRIMITIVES, "the graph's primitives")
+    _check_shape(shape)
     is_static = (
         is_pure
         and primitive != "measure"
@@ -125,6 +132,14 @@ def add_node(
     if is_pure:
         state.shared[depth][key] = node
     return node
+
+
+def _check_shape(shape: Shape) -> None:
+    """Whatever a front end has let through, index arithmetic needs lengths that could exist."""
+    limits.within(len(shape), limits.MOST_AXES, located("an array's axes"))
+    fixed = [n for n in shape if not isinstance(n, Polynomial) and n]
+    if min(fixed, default=0) < 0 or math.prod(fixed) > sizes.LARGEST:
+        raise InputError(located(f"no array can have the shape {describe(shape)}"))
 
 
 def _hashable(value: Any) -> Hashable:

@@ -9,7 +9,7 @@ from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import INT64, Data
 from nativert.ir.effects import check, measure
 from nativert.ir.graph import Array, Block, ancestors, literal
-from nativert.ir.oracle import Oracle
+from nativert.ir.oracle import Oracle, require_foldable
 from nativert.ir.sizes import Polynomial, Size
 from nativert.ir.tracing import can_guard, current, located, specialise
 from nativert_executor.errors import UnsupportedError
@@ -58,6 +58,7 @@ def concrete(x: Array) -> Data:
             state.baked.add(node.attributes["source"])
         for size in _sizes_in(node):
             specialise(size)
+    require_foldable(x)
     return oracle.value(x)  # type: ignore[no-any-return]
 
 

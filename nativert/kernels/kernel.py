@@ -47,6 +47,8 @@ class Kernel(Function):
         self._table, self._places, self.begin, self.end, self.thread = self.parameters
         self.arguments: dict[Storage | Symbol, int] = {}
         self.faults: list[str] = []
+        self.operands: dict[Size, None] = {}
+        """The sizes that it divides or compares."""
         self.scratch: list[Storage] = []
         self.moved: dict[Storage, Pointer] = {}
         self._spare: Pointer | None = None
@@ -102,6 +104,7 @@ class Kernel(Function):
             assert value is not None or not isinstance(atom, Counter), "a loop is not open"
             return self._argument(atom).load(stable=True) if value is None else value
         assert isinstance(atom, Operation)
+        self.operands |= dict.fromkeys(atom.operands)
         values = [self.size(operand, find) for operand in atom.operands]
         match atom.name:
             case "//":

@@ -17,7 +17,7 @@ from nativert.cache.weights import Pending, keep
 from nativert.ir import sizes
 from nativert.ir.dtypes import Data, is_float, is_native
 from nativert.ir.graph import VIEWS, Array, Block, Weight, ancestors
-from nativert.ir.oracle import Oracle
+from nativert.ir.oracle import Oracle, require_foldable
 
 _store: weakref.WeakValueDictionary[bytes, Data] = weakref.WeakValueDictionary()
 _serials: weakref.WeakKeyDictionary[Weight, int] = weakref.WeakKeyDictionary()
@@ -60,6 +60,8 @@ def realise(
         value: Data = Oracle(lambda weight: replaced.get(weight, weight).read()).value(recipe)
         return value
 
+    for recipe in recipes:
+        require_foldable(recipe)
     keys = _digests(recipes, replaced)
     held = {key: value for key in keys if (value := _store.get(key)) is not None}
     missing = {

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nativert import ops
+from nativert.frontends.nodes import translating
 from nativert.frontends.onnx import hosting, registry, schemas
 from nativert.frontends.onnx.graphs import Function, Graph, Node, Parser, Reference
 from nativert.frontends.onnx.registry import Declined, Operator
@@ -46,7 +47,7 @@ class Scope:
         """Builds the named values of a graph that is nested in this scope."""
         inner = replace(self, values=ChainMap({**graph.initializers, **inputs}, self.values))
         for node in graph.needed_for(names):
-            with tracing.origin(self.caller or node.label):
+            with translating(self.caller or node.label):
                 for name, value in zip(node.outputs, inner._evaluate(node), strict=False):
                     inner.values[name] = hosting.as_tensor(value, graph.types.get(name))
         return [inner.get(name) for name in names]

@@ -96,9 +96,13 @@ def body(
     else:
         proto = standalone(node, attributes)
         proto.output[:] = [name and f"output{i}" for i, name in enumerate(node.outputs)]
-        content = schema.get_context_dependent_function_with_opset_version(
-            version, proto.SerializeToString(), [type_of(x).SerializeToString() for x in inputs]
-        )
+        types = [type_of(x).SerializeToString() for x in inputs]
+        try:
+            content = schema.get_context_dependent_function_with_opset_version(
+                version, proto.SerializeToString(), types
+            )
+        except (onnx.shape_inference.InferenceError, RuntimeError) as error:
+            raise ModelError(f"{node.label} is invalid: {error}") from None
     if not content:
         return None
     parser = replace(parser, weights=None, opsets={**parser.opsets, node.domain: version})

@@ -7,6 +7,7 @@ from enum import Enum
 
 from onnx import defs
 
+from nativert import limits
 from nativert.frontends.onnx import hosting, registry, schemas
 from nativert.frontends.onnx.graphs import Graph, Node
 from nativert.frontends.onnx.interpreter import Context
@@ -37,7 +38,7 @@ def check(graph: Graph, context: Context, *, host_ops: bool) -> None:
     """Raises ModelError for an invalid graph, or one UnsupportedError for all that is missing."""
     problems: dict[tuple[str, str], list[Node]] = {}
     verdicts: dict[tuple[str, str, int], str | None] = {}
-    for node in _operators(graph, context, (), set()):
+    for node in _operators(graph, context, (), {}):
         _check_arity(node)
         key = node.domain, node.op_type, node.opset
         if key not in verdicts:
@@ -61,14 +62,18 @@ def refusal(summary: str, reasons: Mapping[str, str]) -> UnsupportedError:
 
 
 def _operators(
-    graph: Graph, context: Context, callers: tuple[Graph, ...], seen: set[Graph]
+    graph: Graph, context: Context, callers: tuple[Graph, ...], seen: dict[Graph, int]
 ) -> Iterator[Node]:
-    """The nodes that an output needs, with each local function replaced by its own."""
+    """The nodes that an output needs, with each local function replaced by its own.
+
+    A function's nodes are given once. ``seen`` notes how many each call of it stands for.
+    """
     if graph in callers:
         raise ModelError("one of the model's functions calls itself")
     if graph in seen:
         return
-    seen.add(graph)
+    limits.within(len(callers), limits.MOST_NESTING, "the depth of functions in functions")
+    seen[graph] = 0
     if graph.captured:
         raise ModelError(f"the graph uses {graph.captured[0]!r}, which no node or input provides")
     for node in graph.walk():
@@ -76,6 +81,8 @@ def _operators(
             yield node
         else:
             yield from _operators(function.graph, context, (*callers, graph), seen)
+        seen[graph] += 1 + (0 if function is None else seen[function.graph])
+        limits.within(seen[graph], limits.MOST_NODES, "the model's nodes, with functions expanded")
 
 
 def _check_arity(node: Node) -> None:

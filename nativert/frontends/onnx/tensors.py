@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
+from nativert import limits
 from nativert.frontends.files import Buffer, File, Storage
 from nativert.frontends.onnx.wire import EMBEDDED
 from nativert.ir.dtypes import Data, DType
@@ -43,10 +44,13 @@ def stored(proto: TensorProto | SparseTensorProto, name: str, storage: Storage) 
     shape = tuple(proto.dims)
     if min(shape, default=0) < 0:
         raise ModelError(f"tensor {name!r} has the impossible shape {list(shape)}")
+    limits.within(len(shape), limits.MOST_AXES, f"the axes of tensor {name!r}")
     read: Callable[[], Data]
     if isinstance(proto, SparseTensorProto):
         values, indices = (stored(part, name, storage) for part in (proto.values, proto.indices))
         dtype, read = values.content.dtype, partial(_densified, name, shape, values, indices)
+        made, kept = math.prod(shape) * dtype.itemsize, storage.model.size
+        limits.within_growth(made, kept, f"the sparse tensor {name!r}")
     else:
         dtype, read = dtype_of(proto.data_type), _reader(proto, name, storage)
     is_small = dtype.kind in "biu" and math.prod(shape) <= FOLDED_AT_ONCE

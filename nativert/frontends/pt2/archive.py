@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import struct
 import zipfile
 import zlib
@@ -11,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from nativert import limits
 from nativert.frontends.files import Buffer, File
 from nativert.frontends.pt2.schema import Json, TensorMeta, parse_tensor
 from nativert.ir.dtypes import Data
@@ -51,7 +53,7 @@ class Archive:
         self.name, self._bytes = file.name, file
         try:
             self._zip = zipfile.ZipFile(_Stream(file))
-        except (zipfile.BadZipFile, OSError) as error:
+        except (zipfile.BadZipFile, OSError, NotImplementedError, ValueError) as error:
             raise ModelError(
                 f"{self.name} is not a whole .pt2 archive ({error}); it may be a cut download"
             ) from None
@@ -67,8 +69,22 @@ class Archive:
             raise ModelError(f"{self.name} is damaged: it has no entry {name}")
         return self._entries[name]
 
+    def _content(self, name: str) -> bytes:
+        entry = self._entry(name)
+        limits.within_growth(entry.file_size, self._bytes.size, f"the entry {name}")
+        self._require_plain(entry)
+        try:
+            with self._zip.open(entry) as stream:
+                return stream.read(entry.file_size)
+        except (OSError, RuntimeError) as error:  # the latter is for a password
+            raise ModelError(f"{self.name} is damaged: {error}") from None
+
+    def _require_plain(self, entry: zipfile.ZipInfo) -> None:
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise UnsupportedError(f"{self.name} was zipped again by a method other than deflate")
+
     def _json(self, name: str) -> Json:
-        return json.loads(self._zip.read(self._entry(name)))
+        return json.loads(self._content(name))
 
     def _within(self, folder: str) -> list[str]:
         names = [n.removeprefix(folder) for n in self._entries if n.startswith(folder)]
@@ -99,8 +115,10 @@ class Archive:
 
     def extra_files(self) -> dict[str, str]:
         """The text that was saved with ``extra_files``."""
-        entries = {name: self._entry(f"extra/{name}") for name in self._within("extra/")}
-        return {name: self._zip.read(entry).decode() for name, entry in entries.items()}
+        names = self._within("extra/")
+        total = sum(self._entry(f"extra/{name}").file_size for name in names)
+        limits.within_growth(total, self._bytes.size, "the extra files")
+        return {name: self._content(f"extra/{name}").decode() for name in names}
 
     def tensors(self, kind: str) -> dict[str, Weight]:
         """The ``weights`` or the ``constants``, by name. Tied ones are the same `Weight`."""
@@ -117,7 +135,7 @@ class Archive:
                 f"{', '.join(pickled)}. Replace tensor subclasses and custom objects with plain "
                 "tensors, and export again."
             )
-        if "byteorder" in self._entries and self._zip.read(self._entry("byteorder")) != b"little":
+        if "byteorder" in self._entries and self._content("byteorder") != b"little":
             raise UnsupportedError(f"{self.name} was saved on a big-endian machine")
         return {
             name: self._weight(name, f"data/{kind}/{item['path_name']}", item["tensor_meta"])
@@ -135,8 +153,9 @@ class Archive:
                 f"{self.name} has {entry.file_size} bytes for {name!r}, too few for {meta.dtype} "
                 f"{shape}. It is damaged, or was exported with fake or meta tensors."
             )
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise UnsupportedError(f"{self.name} was zipped again by a method other than deflate")
+        self._require_plain(entry)
+        unpacked = max(start + length, math.prod(shape) * width)
+        limits.within_growth(unpacked, self._bytes.size, f"the tensor {name!r}")
         fetch = partial(_entry_bytes, self._bytes, entry, start, length)
 
         def read() -> Data:

@@ -126,9 +126,10 @@ class Expression:
                 return call(OPERATORS[_SYNTAX[type(op)]], a, b)
             case ast.BoolOp(op, operands):
                 return call(OPERATORS[_SYNTAX[type(op)]], *operands)
-            case ast.Compare(a, [first, *others], [b, *rest]) if others:
-                pair = ast.Compare(a, [first], [b]), ast.Compare(b, others, rest)
-                return call(OPERATORS["and_"], *pair)
+            case ast.Compare(a, signs, rest) if all(type(op) in _SYNTAX for op in signs):
+                values = [self._value(operand, value_of, apply) for operand in (a, *rest)]
+                rules = (OPERATORS[_SYNTAX[type(op)]] for op in signs)
+                return apply(OPERATORS["and_"], *map(apply, rules, values, values[1:]))
             case ast.IfExp(test, if_true, if_false):
                 return call(OPERATORS["ite"], test, if_true, if_false)
             case ast.Call(function, operands, []) if operands:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nativert import ops
 from nativert.frontends.mutable import Mutable
+from nativert.frontends.nodes import translating
 from nativert.frontends.pt2 import numbers
 from nativert.frontends.pt2.aten.recorded import Recorded
 from nativert.frontends.pt2.aten.registry import PROMOTED, VIEWED, WIDENED, Adapter
@@ -45,7 +46,7 @@ class Scope:
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         self._define(self.graph.inputs, inputs)
         for node, binding in self.plans[self.graph].steps:
-            with tracing.origin(node.label):
+            with translating(node.label):
                 if binding is not None:
                     results = self._call(node, binding)
                 elif rule := numbers.operator_named(node.target):

@@ -39,10 +39,17 @@ def simplest(x: Array) -> Number:
     return x if value is None else value.item()
 
 
+def _bounded(size: Size) -> Size:
+    """Squaring again and again would soon fill any memory."""
+    if any(factor.bit_length() > 128 for factor in sizes.terms(size).values()):
+        raise OverflowError("an integer has more than 128 bits")
+    return size
+
+
 def _apply(operation: str, *operands: Number) -> Number:
     rule = SCALARS[operation].on_sizes
     if rule and all(map(sizes.is_size, operands)) and (size := rule(*operands)) is not None:
-        return size
+        return _bounded(size)
     is_real = operation in ("divide", "sqrt") or any(map(_is_real, operands))
     return simplest(ops.apply(operation, *(_array(x, is_real) for x in operands)))
 
@@ -61,7 +68,7 @@ def _remainder(a: Number, b: Number) -> Number:
 
 def _power(base: Number, exponent: Number) -> Number:
     if sizes.is_size(base) and isinstance(exponent, int) and 0 <= exponent <= 16:
-        return sizes.product([base] * exponent)
+        return _bounded(sizes.product([base] * exponent))
     is_inverse = isinstance(exponent, int) and exponent < 0
     return _apply("power", to_float(base) if is_inverse else base, exponent)
 

@@ -15,6 +15,7 @@ from typing import Any
 from nativert import ops
 from nativert.frontends.files import Storage
 from nativert.frontends.mutable import Mutable
+from nativert.frontends.nodes import MALFORMED, translating
 from nativert.frontends.pt2.archive import Archive
 from nativert.frontends.pt2.constraints import Constraints
 from nativert.frontends.pt2.interpreter import Scope, as_array
@@ -28,7 +29,6 @@ from nativert_executor.errors import ModelError, UnsupportedError
 
 SCHEMA_MAJOR = 8
 
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 _CORRUPT = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
@@ -37,7 +37,7 @@ def read(source: Storage | str | os.PathLike[str] | bytes) -> Source:
     with closing(Archive(Storage.of(source).model)) as archive:
         try:
             return _source(archive)
-        except (*_MALFORMED, *_CORRUPT) as error:
+        except (*MALFORMED, *_CORRUPT) as error:
             raise ModelError(f"{archive.name} is damaged: {error!r}") from error
 
 
@@ -87,6 +87,10 @@ class _Program:
     constraints: Constraints
 
     def __call__(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
+        with translating(tracing.current().origin):
+            return self._run(feeds, names)
+
+    def _run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         signature = self.signature
         symbols = self.constraints.enforce(feeds)
         tensors: dict[str | Weight, Mutable] = {n: Mutable.of(x) for n, x in feeds.items()}

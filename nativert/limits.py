@@ -1,0 +1,33 @@
+"""How much a model may ask for. Each limit is far above what real models need."""
+
+from __future__ import annotations
+
+from nativert_executor.errors import UnsupportedError
+
+MOST_NESTING = 48
+"""Branches, loops and forks inside each other; and likewise ONNX functions."""
+
+MOST_NODES = 250_000
+"""The nodes of an ONNX graph, with each call of a function replaced by that function's."""
+
+MOST_PRIMITIVES = 1_000_000
+"""The primitives that the operators of one graph turn into."""
+
+MOST_AXES = 64
+"""NumPy's own limit."""
+
+MOST_TERMS, MOST_FACTORS = 10_000, 256
+"""The terms of a formula for a size once it has been multiplied out, and the factors of each."""
+
+_FREE_BYTES, _GROWTH = 1 << 28, 100
+
+
+def within(amount: int, limit: int, what: str) -> None:
+    """Refuses an ``amount`` of ``what`` that is past its limit."""
+    if amount > limit:
+        raise UnsupportedError(f"{what}: {amount:,} is more than nativert's limit of {limit:,}")
+
+
+def within_growth(made: int, stored: int, what: str) -> None:
+    """Refuses to unpack or to fold ``made`` bytes from far fewer that are ``stored``."""
+    within(made, _FREE_BYTES + _GROWTH * stored, f"the bytes of {what}, made from {stored:,}")
