@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -24,6 +25,7 @@ from nativert_executor.workspace import Workspace
 from nativert_planner import Buffer, LivePlan, Plan, Planner, Sizes, provisional
 
 _REPORT_EVERY = 250  # native runs
+_PATIENCE = 32  # runs of one size
 
 
 class FramePool(ForkSafe):
@@ -160,6 +162,9 @@ class FramePool(ForkSafe):
             self.live.record(sizes)
         if plan is not None:
             return plan
+        # Short runs keep the GIL, so a tight loop of them would hold up its own first plan.
+        if sizing.runs > _PATIENCE and self.live.plan is None:
+            time.sleep(1e-6)
         # The planner may answer this very report at once. The run's state must not hang on that.
         layout = self.live.layout(sizes)
         layout = replace(layout, version=0) if layout.version else layout
