@@ -95,10 +95,9 @@ def _runs(meta: TensorMeta) -> list[Any]:
     runs: list[Any] = []
     expected = None
     for size, stride in zip(meta.sizes[::-1], meta.strides[::-1], strict=True):
-        if size.hint is None or stride.hint is None:
-            # Sizes that depend on data have no example, so only a plain last axis can be told.
-            return runs or [stride.hint]
         if size.hint != 1:
-            runs += [stride.hint] if stride.hint != expected else []
+            runs += [stride.hint] if stride.hint != expected or expected is None else []
+            if size.hint is None or stride.hint is None:
+                break  # it depends on data, so there is no example to go on with
             expected = stride.hint * size.hint
     return runs

@@ -93,6 +93,7 @@ RESAMPLING = Group(
         lambda x, g: (F.adaptive_avg_pool2d(x, (3, 4)), F.adaptive_avg_pool2d(x, 1)),
         lambda x, g: (F.adaptive_avg_pool1d(x[:, 0], 4), F.adaptive_avg_pool3d(x[:, None], 2)),
         lambda x, g: (F.adaptive_max_pool2d(x, (3, 4), True), F.adaptive_max_pool1d(x[:, 0], 2)),
+        lambda x, g: F.avg_pool2d((x * 9).long(), 2),
         lambda x, g: F.adaptive_max_pool3d(x[:, None], 2),
         lambda x, g: F.max_unpool2d(
             *F.max_pool2d(x, 2, return_indices=True), 2, output_size=(7, 9)

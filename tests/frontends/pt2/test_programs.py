@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nativert import load
-from nativert.frontends.pt2 import read
+from nativert.frontends.pt2 import from_program, read
 from nativert_executor.errors import ExecutionError, InputError
 from tests.frontends.pt2.exporting import as_module, assert_matches, export, to_numpy, torch
 
@@ -74,9 +74,11 @@ def test_the_modules_own_convention_is_kept():
 
 def test_an_exported_program_is_taken_as_it_is_now():
     layer, x = nn.Linear(3, 2), torch.randn(4, 3)
-    model, expected = load(torch.export.export(layer, (x,))), layer(x)
+    program, expected, before = torch.export.export(layer, (x,)), layer(x), layer.weight.clone()
+    model, source = load(program), from_program(program)
     layer.weight.data.zero_()
     assert_matches(model(x.numpy()), expected)
+    assert_matches(source.weights["weight"].read(), before)
 
 
 def test_weights_have_their_names_in_the_state_dict():

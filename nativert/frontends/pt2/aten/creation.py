@@ -90,6 +90,8 @@ def arange_to(end: Operand, *, dtype: DType) -> Array:
 
 @aten("arange.start arange.start_step")
 def arange(start: Operand, end: Operand, step: Operand = 1, *, dtype: DType) -> Array:
+    if dtype == INT64:
+        start, end, step = (numbers.to_int("trunc", x) for x in (start, end, step))
     if sizes.is_size(start) and sizes.is_size(end) and isinstance(step, int):
         ops.require(step != 0, "the step of a range cannot be 0")
         return ops.arange(start, end, step, dtype)
@@ -100,8 +102,9 @@ def arange(start: Operand, end: Operand, step: Operand = 1, *, dtype: DType) -> 
 
 
 @aten("linspace")
-def linspace(start: Operand, end: Operand, steps: Size) -> Array:
-    first, last = operand(start, FLOAT64), operand(end, FLOAT64)
+def linspace(start: Operand, end: Operand, steps: Size, *, dtype: DType) -> Array:
+    ends = FLOAT64 if is_float(dtype) else INT64
+    first, last = (ops.cast(operand(x, ends), FLOAT64) for x in (start, end))
     gap, place = (last - first) / sizes.maximum(steps - 1, 1), ops.iota(steps)
     # Each half counts from its own end, so both ends are exact.
     rising, falling = (ops.cast(n, FLOAT64) * gap for n in (place, steps - 1 - place))
@@ -109,8 +112,8 @@ def linspace(start: Operand, end: Operand, steps: Size) -> Array:
 
 
 @aten("logspace")
-def logspace(start: Operand, end: Operand, steps: Size, base: float = 10) -> Array:
-    return ops.apply("power", base, linspace(start, end, steps))
+def logspace(start: Operand, end: Operand, steps: Size, base: float = 10, *, dtype: DType) -> Array:
+    return ops.apply("power", base, linspace(start, end, steps, dtype=dtype))
 
 
 def _cosine_window(length: Size, periodic: bool, *coefficients: float) -> Array:

@@ -8,6 +8,7 @@ from functools import partial
 from nativert import ops
 from nativert.frontends.pt2.aten.promotion import per_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, WIDENED, aten
+from nativert.ir.dtypes import FLOAT64, is_float
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
 from nativert.ops import pooling, resizing, sampling
@@ -92,6 +93,7 @@ def _pools(rank: int) -> None:
         divisor_override: int | None = None,
     ) -> Array:
         window = _window(rank, kernel_size, stride, padding, 1, ceil_mode)
+        x = x if is_float(x.dtype) else ops.cast(x, FLOAT64)
         if divisor_override:
             return pooling.sum_pool(x, window) / divisor_override
         return pooling.average_pool(x, window, count_padding=count_include_pad)
