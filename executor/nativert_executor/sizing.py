@@ -171,9 +171,10 @@ class Sizer:
         input_shapes, _, values, sizes, output_shapes, output_bytes, reach = results
         largest = max(max(values), max(sizes, default=0), output_bytes)
         if largest > ENDLESS or reach >> 62:
+            bits = round(math.log2(max(largest, reach)))
             raise MemoryLimitError(
-                f"this request needs about 2**{round(math.log2(max(largest, reach)))} bytes or elements"
-                f"{self._where(symbols)}. No machine has that many; check the sizes."
+                f"this request needs about 2**{bits} bytes or elements{self._where(symbols)}. "
+                "No machine has that many; check the sizes."
             )
         packed = np.array(values, np.int64)
         return Sizing(symbols, packed, sizes, output_shapes, output_bytes, input_shapes)
