@@ -34,7 +34,7 @@ def _shared(tensor: Any) -> Data:
         import ml_dtypes
 
         bits = np.from_dlpack(tensor.view(sys.modules["torch"].int16))
-        return bits.view(np.dtype(ml_dtypes.bfloat16))
+        return np.asarray(bits.view(ml_dtypes.bfloat16))
     return np.asarray(tensor) if hasattr(tensor, "__array__") else np.from_dlpack(tensor)
 
 
@@ -42,7 +42,8 @@ def converted(value: Any, dtype: DType, what: str) -> Data:
     """Converts among floats, and among integers and bools. Python's integers also suit floats."""
     array = as_array(value, what)
     if array.dtype == dtype:
-        return array
+        flags = array.flags
+        return array if flags.c_contiguous and flags.aligned else array.copy()
     if array.dtype.char in "efd" and dtype.char in "efd":  # NumPy's own floats report overflow
         with suppress(FloatingPointError):  # and then the general way finds the value to blame
             return _narrowed(array, dtype)

@@ -38,7 +38,7 @@ class Signature:
         accepted = {}
         for name, info in self.inputs.items():
             value = feeds.get(name)
-            if type(value) is np.ndarray and value.dtype == info.dtype:
+            if type(value) is np.ndarray and value.dtype == info.dtype and value.flags.carray:
                 accepted[name] = value
             elif value is not None:
                 accepted[name] = self._convert(info, value)
