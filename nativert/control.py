@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextvars
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from nativert.frontends.numpy import blocks, trees
 from nativert.frontends.numpy.recording import is_recording
 from nativert.frontends.numpy.symbolic import traced
+from nativert_executor import Host
+from nativert_executor.host import on_own_loop
 from nativert_executor.threads import start_thread
 
 
@@ -78,7 +81,10 @@ def fork(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
 
     def work() -> None:
         try:
-            outcome.set_result(context.run(function, *args, **kwargs))
+            result = context.run(function, *args, **kwargs)
+            if inspect.iscoroutine(result):  # an async operator
+                result = on_own_loop([Host(name="fork", function=function)], lambda: result)
+            outcome.set_result(result)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -96,8 +96,9 @@ def test_an_async_operator_is_awaited_once_on_the_callers_loop(library, declared
 
     results = trio.run(main) if library is trio else asyncio.run(main())
     results.append(nativert.jit(function)(X + 2))
-    assert_same(results, [(X + i) * 3 + 1 for i in range(3)])
-    assert calls == [1, 2, 3]
+    results.append(function(X + 3))
+    assert_same(results, [(X + i) * 3 + 1 for i in range(4)])
+    assert calls == [1, 2, 3, 4]
 
 
 def linear():

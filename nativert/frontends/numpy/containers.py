@@ -54,6 +54,8 @@ class _Container(Outside):
     def __getattr__(self, name: str) -> Any:
         if name in _CHANGES and hasattr(self.__kind__, name):
             return self._change
+        if not name.startswith("_") and hasattr(self.__kind__, name):
+            refuse(f"{self.__place__.text}.{name} cannot be compiled")
         raise AttributeError(f"{self.__kind__.__name__!r} object has no attribute {name!r}")
 
     def copy(self) -> Any:

@@ -5,9 +5,11 @@ Their code is not traced. Each is translated, or known to be pure, or refused wh
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -247,6 +249,17 @@ def _errstate(**modes: Any) -> Any:
     return np.errstate(**modes)
 
 
+def _catch_warnings(*, action: str = "ignore", category: type = Warning) -> Any:
+    _filter_warnings(action)
+    return contextlib.nullcontext()
+
+
+def _filter_warnings(action: str, *_: Any, **__: Any) -> None:
+    """Compiled code gives no warnings, so there is nothing to silence."""
+    if action != "ignore":
+        refuse("compiled code gives no warnings", "Test the result with np.isfinite instead.")
+
+
 def _replace(instance: Any, /, **changes: Any) -> Any:
     kept = (f.name for f in dataclasses.fields(kind_of(instance)) if f.init)
     return _type(instance)(**{name: getattr(instance, name) for name in kept} | changes)
@@ -263,5 +276,8 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     round: round,
     super: _super,
     np.errstate: _errstate,
+    warnings.catch_warnings: _catch_warnings,
+    warnings.simplefilter: _filter_warnings,
+    warnings.filterwarnings: _filter_warnings,
     dataclasses.replace: _replace,
 }

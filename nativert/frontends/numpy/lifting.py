@@ -9,7 +9,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Mapping
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, GenericAlias, MethodType, ModuleType, UnionType
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,9 @@ def lift(place: Place) -> Any:
 
 def _lift(place: Place, value: Any) -> Any:
     state, kind = recording(), type(value)
-    if kind in _BY_IDENTITY or (isinstance(value, enum.Enum) and not _has_methods(kind)):
+    is_annotation = kind.__module__ == "typing" or kind in (GenericAlias, UnionType)
+    is_tag = isinstance(value, enum.Enum) and not _has_methods(kind)
+    if kind in _BY_IDENTITY or is_annotation or is_tag:
         return state.same(place)
     if isinstance(value, type | ModuleType) or library.owns(value):
         state.same(place)

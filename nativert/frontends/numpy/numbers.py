@@ -32,6 +32,10 @@ class Number(Symbolic):
     def size(self) -> Size:
         raise NotImplementedError
 
+    def example(self) -> Any:
+        """Its value in this call, with no guard."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return repr(self.concrete())
 
@@ -49,6 +53,9 @@ class Live(Number):
 
     def concrete(self) -> Any:
         return recording().equal(self.place)
+
+    def example(self) -> Any:
+        return recording().value(self.place)
 
     def __bool__(self) -> bool:
         return bool(self.operate(bool, self))
@@ -103,6 +110,9 @@ class Length(Number):
                 "Use nativert.cond or nativert.while_loop, or declare the operator's shape.",
             )
         return tracing.specialise(self._size)
+
+    def example(self) -> Any:
+        return sizes.hint(self._size)
 
     def __bool__(self) -> bool:
         return bool(self.operate(operator.ne, self, 0))

@@ -48,8 +48,12 @@ def writes_through_reshapes(x, y, n):
     x[1:].reshape(-1)[0] = 8
     x[:, ::2].reshape(-1)[1] = 7
     x[:, :3].ravel()[2] = 6
+    results = [x[:, [0, 1]], x.T + 1, np.sort(x.T), np.concatenate([x.T, n.T])]
+    for result in results:
+        result.reshape(-1)[0] = 5
     y[n.max() :] = 0
     x[:, y > 0] = y[y > 0]
+    return results
 
 
 ROWS = [
@@ -149,6 +153,10 @@ ROWS = [
     lambda x, y, n: (min(x.shape), max(y[0], y[1]), math.exp(y[0]), sum(x), f"{len(x)}"),
     lambda x, y, n: (isinstance(x, np.ndarray), isinstance(len(x), int), type(y[0]) is np.float64),
     lambda x, y, n: (x.dtype == np.float32, np.issubdtype(n.dtype, np.integer), np.isscalar(y[0])),
+    lambda x, y, n: (np.block([[x, n], [y, y]]), np.resize(y, (3, 3)), np.choose(n, [x, 1, y])),
+    lambda x, y, n: (np.insert(y, 1, 5), np.insert(x, -1, y, 0), np.insert(n, 2, [7, 8, 9], 1)),
+    lambda x, y, n: (np.ravel_multi_index((n, n), x.shape), np.apply_along_axis(np.diag, 0, x)),
+    lambda x, y, n: (x[x.sum() > 0], y[True], x[np.array(1)], y[0].T, y[0][...]),
     assigns,
     scatters,
     writes_by_function,

@@ -224,6 +224,18 @@ def test_python_numbers_keep_pythons_errors_and_signed_zeros():
     follows(lambda x: np.copysign(x, config.zero), lambda: setattr(config, "zero", -0.0))
 
 
+def test_an_error_that_the_function_catches_is_not_baked_in():
+    @nativert.jit
+    def function(x, k):
+        try:
+            return x * (1 / k)
+        except ZeroDivisionError:
+            return -x
+
+    for k in 0.0, 2.0, 0.0:
+        agrees(function.__wrapped__, X, k, compiled=function)
+
+
 def test_written_arguments_may_be_the_same_overlap_or_be_strided():
     @nativert.jit
     def function(a, b):
@@ -340,7 +352,7 @@ def swallows(x):
 
 
 def reshapes_blindly(x):
-    picked = x[:, [0, 1]]
+    picked = x[:, x[0] > 0]
     picked.reshape(-1)[0] = 1
     return picked
 

@@ -12,10 +12,11 @@ from nativert import ops
 from nativert.frontends.mutable import Mutable
 from nativert.frontends.numpy import conversion, layouts
 from nativert.frontends.numpy.conversion import python_type, read
-from nativert.frontends.numpy.functions.table import implements, store
+from nativert.frontends.numpy.functions.table import implements, layout_of, store
 from nativert.frontends.numpy.functions.ufuncs import compute
 from nativert.frontends.numpy.functions.views import copied
 from nativert.frontends.numpy.layouts import DENSE, UNKNOWN, Layout
+from nativert.frontends.numpy.probing import probe
 from nativert.frontends.numpy.recording import refuse
 from nativert.frontends.numpy.symbolic import TABLE
 from nativert.frontends.numpy.tensor import Tensor
@@ -193,10 +194,9 @@ def _getitem(a: Tensor, key: Any) -> Any:
     else:
         result = ops.gather(chosen.fronted().read(), indices)
         result = ops.move_axes(result, range(rank), range(chosen.landing, chosen.landing + rank))
-    used = [a.layout, *(x.layout for x in items if isinstance(x, Tensor) and x.ndim > 1)]
-    return Tensor.new(
-        result, layouts.of_result(result.shape, [UNKNOWN] if chosen.landing else used)
-    )
+    if chosen.landing:
+        return Tensor.new(result, probe(operator.getitem, (a, key), {}, result.shape))
+    return Tensor.new(result, layout_of(operator.getitem, (a, key), {}, result.shape))
 
 
 def _fitted(value: Array, rank: int) -> Array:
@@ -325,6 +325,26 @@ def _compress(condition: Array, a: Array, axis: int | None = None) -> Array:
 @implements(np.extract)
 def _extract(condition: Array, arr: Array) -> Array:
     return _compress(condition, arr)
+
+
+@implements(np.choose)
+def _choose(a: Array, choices: Any) -> Array:
+    options = conversion.promoted(*choices)
+    ops.check(ops.all((a >= 0) & (a < len(options))), "an entry of the choice array is invalid")
+    result = ops.broadcast_arrays(a, *options)[1]
+    for number, option in enumerate(options[1:], 1):
+        result = ops.where(ops.equal(a, number), option, result)
+    return result
+
+
+@implements(np.ravel_multi_index)
+def _ravel_multi_index(multi_index: list[Array], dims: Shape) -> Array:
+    flat = ops.constant(0)
+    for index, length in zip(multi_index, dims, strict=True):
+        index = ops.cast(index, INT64)
+        ops.check(ops.all((index >= 0) & (index < length)), "an index is out of bounds")
+        flat = flat * length + index
+    return flat
 
 
 @implements(np.unravel_index)

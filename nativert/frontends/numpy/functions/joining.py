@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -13,6 +14,7 @@ from nativert.frontends.numpy import conversion
 from nativert.frontends.numpy.conversion import common, read
 from nativert.frontends.numpy.functions.table import implements
 from nativert.frontends.numpy.functions.views import at_least
+from nativert.frontends.numpy.layouts import UNKNOWN
 from nativert.frontends.numpy.recording import refuse
 from nativert.frontends.numpy.symbolic import call
 from nativert.frontends.numpy.tensor import Tensor
@@ -50,6 +52,54 @@ implements(np.dstack)(partial(_stack_along, 2, 3))
 @implements(np.column_stack)
 def _column_stack(tup: list[Array]) -> Array:
     return _concatenate([ops.reshape(x, (x.size, 1)) if x.ndim < 2 else x for x in tup], 1)
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Array:
+    def joined(item: Any) -> tuple[Array, int]:
+        """The array, and how deeply the lists that made it are nested."""
+        if not isinstance(item, Sequence):
+            return read(item), 0
+        parts, depths = zip(*map(joined, item), strict=True)
+        depth = depths[0] + 1
+        rank = max(depth, *(x.ndim for x in parts))
+        return _concatenate([ops.unsqueeze(x, range(rank - x.ndim)) for x in parts], -depth), depth
+
+    return joined(arrays)[0]
+
+
+@implements(np.insert)
+def _insert(arr: Array, obj: Any, values: Any, axis: int | None = None) -> Array:
+    if conversion.is_sequence(obj) or isinstance(obj, slice):
+        refuse("np.insert can be compiled only for a single position")
+    arr, axis = (ops.flatten(arr), 0) if axis is None else (arr, ops.one_axis(axis, arr.ndim))
+    at, new = conversion.size(obj), read(values, arr.dtype)
+    for limit in at <= arr.shape[axis], at >= -arr.shape[axis]:
+        ops.require(limit, "the position is out of bounds")
+    new = ops.move_axes(ops.unsqueeze(new, range(arr.ndim - new.ndim)), 0, axis)
+    new = ops.broadcast_to(new, ops.with_length(arr.shape, axis, new.shape[axis]))
+    before, after = ops.slice_axis(arr, axis, None, at), ops.slice_axis(arr, axis, at, None)
+    return ops.concat([before, new, after], axis)
+
+
+@implements(np.resize)
+def _resize(a: Array, new_shape: Shape) -> Array:
+    if a.size == 0:
+        return ops.full(new_shape, 0, a.dtype)
+    places = ops.iota(sizes.product(new_shape)) % a.size
+    return ops.reshape(ops.gather(ops.flatten(a), [places]), new_shape)
+
+
+@implements(np.apply_along_axis)
+def _apply_along_axis(func1d: Any, axis: int, arr: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """The function is traced once for each slice."""
+    rows, axis = call(np.moveaxis, arr, axis, -1), ops.one_axis(axis, arr.ndim)
+    outer = tuple(map(int, rows.shape[:-1]))
+    results = [func1d(rows[index], *args, **kwargs) for index in np.ndindex(outer)]
+    first = read(results[0])
+    stacked = ops.reshape(ops.stack([read(x, first.dtype) for x in results]), outer + first.shape)
+    inner = range(len(outer), stacked.ndim)
+    return Tensor.new(ops.move_axes(stacked, inner, range(axis, axis + first.ndim)), UNKNOWN)
 
 
 @implements(np.append)

@@ -13,6 +13,7 @@ from nativert.frontends.numpy import conversion, layouts
 from nativert.frontends.numpy.conversion import common
 from nativert.frontends.numpy.functions.table import implements, result_dtype
 from nativert.frontends.numpy.functions.ufuncs import compute
+from nativert.frontends.numpy.probing import probe
 from nativert.frontends.numpy.recording import refuse
 from nativert.frontends.numpy.tensor import Tensor
 from nativert.ir import sizes, tracing
@@ -46,7 +47,7 @@ def _einsum(
     ):
         # Where nothing is summed, NumPy gives a view.
         return first.alias(first.mutable.view(lambda x: ops.einsum(subscripts, x)), layouts.UNKNOWN)
-    layout = layouts.of_result(result.shape, [layouts.UNKNOWN])
+    layout = probe(np.einsum, (subscripts, *operands), {"optimize": optimize}, result.shape)
     return Tensor.new(result, layout, is_scalar=not result.ndim)
 
 

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from nativert.frontends.numpy import conversion, layouts
-from nativert.frontends.numpy.layouts import Layout
+from nativert.frontends.numpy.layouts import DENSE, Layout
+from nativert.frontends.numpy.probing import probe
 from nativert.frontends.numpy.recording import refuse
 from nativert.frontends.numpy.symbolic import TABLE, name_of
 from nativert.frontends.numpy.tensor import Tensor
 from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
+from nativert.ir.sizes import Shape
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -68,27 +70,35 @@ def _adapted(function: Any, build: Callable[..., Any], gives_scalars: bool) -> C
         is_of_scalar = gives_scalars and args and isinstance(args[0], Tensor) and args[0].is_scalar
         if is_of_scalar and isinstance(result, Tensor) and not (result.ndim or result.is_weak):
             result = result.read()  # a view of a scalar is a scalar
-        return _wrapped(result, list(_layouts([*args, *kwargs.values()])), gives_scalars)
+        layout = None
+        if isinstance(result, Array):
+            layout = layout_of(function, args, kwargs, result.shape)
+        return _wrapped(result, layout, gives_scalars)
 
     return adapted
 
 
-def _layouts(values: Any) -> Iterator[Layout]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value.layout if value.ndim > 1 else layouts.DENSE
-        elif isinstance(value, list | tuple):
-            yield from _layouts(value)
-        elif isinstance(value, conversion.Outside):
-            yield layouts.UNKNOWN
+def layout_of(function: Any, args: Any, kwargs: dict[str, Any], shape: Shape) -> Layout:
+    """NumPy's functions give C's order to operands that have it. Otherwise each has its own way."""
+    return (
+        DENSE if _are_ordered([*args, *kwargs.values()]) else probe(function, args, kwargs, shape)
+    )
 
 
-def _wrapped(result: Any, operands: list[Layout], gives_scalars: bool) -> Any:
+def _are_ordered(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_are_ordered, value))
+    if isinstance(value, Tensor):
+        return value.ndim < 2 or value.layout.is_ordered
+    return not isinstance(value, conversion.Outside) or value.__kind__ is type
+
+
+def _wrapped(result: Any, layout: Layout | None, gives_scalars: bool) -> Any:
     if type(result) in (list, tuple):
-        return type(result)(_wrapped(item, operands, gives_scalars) for item in result)
+        return type(result)(_wrapped(item, None, gives_scalars) for item in result)
     if not isinstance(result, Array):
         return result
-    layout = layouts.of_result(result.shape, operands)
+    layout = layout or layouts.of_result(result.shape, [layouts.UNKNOWN])
     return Tensor.new(result, layout, is_scalar=gives_scalars and not result.ndim)
 
 

@@ -207,10 +207,10 @@ def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Any:
 def _broadcast_to(array: Tensor, shape: Shape) -> Tensor:
     view = array.mutable.broadcast(shape)
     lengths = layouts.hints(view.shape)
-    layout = Layout(is_ordered=array.layout.is_ordered)
+    layout = UNKNOWN
     if lengths is not None:
         layout = array.layout.viewed(
-            array.mutable.shape, lambda x: np.broadcast_to(x, lengths), keeps_order=True
+            array.mutable.shape, lambda x: np.broadcast_to(x, lengths), keeps_order=False
         )
     return array.alias(view, layout, is_read_only=True)
 
