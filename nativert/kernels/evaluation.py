@@ -5,16 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import product
 
-import numpy as np
-
-from nativert.ir import sizes
-from nativert.ir.dtypes import BOOL, INT64, DType, identity, is_float, widened
+from nativert.ir.dtypes import INT64
 from nativert.ir.loops import (
     Apply,
     Constant,
-    Counter,
     Expression,
     Guarded,
     Index,
@@ -23,23 +18,12 @@ from nativert.ir.loops import (
     Reduction,
     lookups_in,
     stride_along,
-    walk,
 )
-from nativert.ir.sizes import Operation, Size, Symbol
-from nativert.kernels import arithmetic, elements
+from nativert.ir.sizes import Size, Symbol
+from nativert.kernels import arithmetic, elements, reducing
 from nativert.kernels.kernel import Kernel, Lanes, Point
-from nativert.passes.costs import weight
 from nativert.passes.vectorising import SHORT
 from nativert_executor.native.values import I64, U64, Pointer, Value
-
-_UNROLLED = 9
-"""Reductions over at most this many points are written out."""
-
-
-def natural_width(kernel: Kernel, *values: Expression) -> int:
-    """The lanes that one register has for the widest type in these expressions."""
-    types = (widened(x.dtype) for x in walk(*values) if not isinstance(x, Index | Constant))
-    return kernel.target.vector_bytes // max((dtype.itemsize for dtype in types), default=4)
 
 
 def both(a: Value | None, b: Value | None) -> Value | None:
@@ -87,7 +71,7 @@ class Evaluator:
                 inside = replace(self, guard=both(self.guard, holds), known=dict(self.known))
                 return holds.select(inside(x.operands[0]), self(x.operands[1]))
         assert isinstance(x, Reduction), x
-        return self._reduce(x)
+        return reducing.reduce(self, x)
 
     # Indices
 
@@ -182,137 +166,3 @@ class Evaluator:
         else:
             at = self.size(position, first_lane=stride_along(position, self.lanes.loop) == 1)
             pointer.store(at, value.splat(self.lanes.width), self.lanes.mask())
-
-    # Reductions
-
-    def _inside(self, point: Point, lanes: Lanes | None) -> Evaluator:
-        return Evaluator(self.kernel, {**self.point, **point}, lanes, self.guard, self.certain)
-
-    def _step(self, x: Reduction, total: Value) -> Value:
-        (term,) = x.operands
-        is_product = isinstance(term, Apply) and term.operation == "multiply"
-        if x.operation == "add" and is_product and is_float(x.dtype):
-            return self(term.operands[0]).multiply_add(self(term.operands[1]), total)
-        return arithmetic.apply(x.operation, x.dtype, total, self(term))
-
-    def _reduce(self, x: Reduction) -> Value:
-        start = start_of(self.kernel, x.operation, x.dtype)
-        if any(loop.extent == 0 for loop in x.loops):
-            return start
-        borders = {c: at for c in _conditions(x) if (at := self._at_worst(c, x)) is not None}
-        if not borders:
-            return self._accumulate(x, start)
-        # Most windows lie wholly inside their array, and need no test for each element.
-        is_inside = self.condition([*borders.values()])
-        total = self.kernel.variable(start.splat(self.lanes.width if self.lanes else 1))
-        for holds, certain in ((is_inside, frozenset(borders)), (~is_inside, self.certain)):
-            with self.kernel.when(holds):
-                total.value = replace(self, certain=certain, known={})._accumulate(x, start)
-        return total.value
-
-    def _at_worst(self, condition: Size, x: Reduction) -> Size | None:
-        """A condition that implies this one throughout the reduction, in all lanes."""
-        atom = sizes.as_atom(condition)
-        if not isinstance(atom, Operation) or atom.name != "<=" or lookups_in(condition):
-            return None
-        excess = atom.operands[0] - atom.operands[1]
-        if self.lanes and self.lanes.loop in sizes.symbols(excess):
-            return None
-        for loop in x.loops:
-            slope = stride_along(excess, loop)
-            if slope is None or not (sizes.known(slope >= 0) or sizes.known(slope <= 0)):
-                return None
-            excess = sizes.substitute(excess, {loop: (loop.extent - 1) * (slope >= 0)})
-        return excess <= 0
-
-    def _accumulate(self, x: Reduction, start: Value) -> Value:
-        extents = [loop.extent for loop in x.loops]
-        if self.lanes is None and x.loops:
-            return self._reduce_across(x, start)
-        # The last few short loops are written out, each step of the others on a sum of its own.
-        first = len(extents)
-        while first and type(extents[first - 1]) is int:
-            if sizes.product(extents[first - 1 :]) not in range(_UNROLLED + 1):
-                break
-            first -= 1
-        total = self.kernel.variable(start.splat(self.lanes.width if self.lanes else 1))
-        with self.kernel.nest(x.loops[:first], {}) as outer:
-            if first:
-                self._inside(outer, self.lanes)._prefetch(x, x.loops[first - 1])
-            is_split = 0 < first < len(extents)
-            part = start if is_split else total.value
-            for index in product(*(range(sizes.estimate(n)) for n in extents[first:])):
-                point: Point = dict(
-                    zip(x.loops[first:], map(self.kernel.integer, index), strict=True)
-                )
-                part = self._inside({**outer, **point}, self.lanes)._step(x, part)
-            total.value = (
-                arithmetic.apply(x.operation, x.dtype, total.value, part) if is_split else part
-            )
-        return total.value
-
-    def _prefetch(self, x: Reduction, loop: Counter) -> None:
-        """The hardware does not foresee a long walk down the columns of a wide array."""
-        if self.lanes is None or sizes.known(loop.extent < 32) or loop is not x.loops[-1]:
-            return
-        for load in walk(x):
-            if isinstance(load, Load) and not lookups_in(position := load.indices[0]):
-                stride = stride_along(position, loop)
-                is_wide = stride is not None and not sizes.known(stride <= 2 * self.lanes.width)
-                if is_wide and stride is not None and stride_along(position, self.lanes.loop) == 1:
-                    ahead = self.size(position + 16 * stride, first_lane=True)
-                    for line in range(0, self.lanes.width, 64 // load.dtype.itemsize):
-                        self.kernel.pointer(load.storage).prefetch(ahead + line)
-
-    def _reduce_across(self, x: Reduction, start: Value) -> Value:
-        """Vectors run along the reduction. Several sums at once hide each addition's latency."""
-        kernel, (*outer, last) = self.kernel, x.loops
-        width = fitted_width(natural_width(kernel, x), last)
-        is_short = sizes.known(last.extent < 4 * width) or weight(x) > 12
-        wide = width if is_short else min(4 * width, 64)
-        totals = {n: kernel.variable(start.splat(n)) for n in (wide, width)}
-
-        def fold(value: Value, lanes: int) -> Value:
-            while (half := value.type.lanes // 2) >= lanes:
-                low, high = value.shuffle(range(half)), value.shuffle(range(half, 2 * half))
-                value = arithmetic.apply(x.operation, x.dtype, low, high)
-            return value
-
-        with kernel.nest(outer, {}) as point:
-
-            def add(at: Value, lanes: Lanes) -> None:
-                total, mask = totals[lanes.width], lanes.mask()
-                new = self._inside({**point, last: at}, lanes)._step(x, total.value)
-                total.value = new if mask is None else mask.select(new, total.value)
-
-            stop = kernel.size(last.extent)
-            if wide == width:
-                kernel.vectors(last, None, width, add, is_long=weight(x) > 12)
-            else:
-                middle = kernel.size(last.extent // wide * wide)
-                with kernel.loop(middle, step=wide) as at:
-                    add(at, Lanes(last, wide))
-                if last.extent % wide != 0:
-                    kernel.vectors(last, (middle, stop), width, add, is_long=True)
-        value = totals[width].value
-        if wide != width and last.extent % wide != 0:
-            value = arithmetic.apply(x.operation, x.dtype, fold(totals[wide].value, width), value)
-        elif wide != width:
-            value = totals[wide].value
-        return fold(value, 1)
-
-
-def _conditions(x: Reduction) -> list[Size]:
-    return [c for inner in walk(x) if isinstance(inner, Guarded) for c in inner.indices]
-
-
-def start_of(kernel: Kernel, operation: str, dtype: DType) -> Value:
-    start = identity(operation, dtype)
-    return elements.literal(kernel, np.array(bool(start) if dtype == BOOL else start, dtype))
-
-
-def fitted_width(width: int, loop: Counter) -> int:
-    """No wider than a short loop needs."""
-    while width > 2 and sizes.known(loop.extent <= width // 2):
-        width //= 2
-    return width

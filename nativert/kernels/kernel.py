@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
 from nativert.ir import sizes
-from nativert.ir.loops import Counter, Storage
+from nativert.ir.dtypes import widened
+from nativert.ir.loops import Constant, Counter, Expression, Index, Storage, walk
 from nativert.ir.sizes import Atom, Operation, Size, Symbol
 from nativert.kernels.elements import storage_type
 from nativert_executor.native.builder import Function
@@ -90,13 +92,20 @@ class Kernel(Function):
     def size(
         self, size: Size, known: Callable[[Symbol], Value | None] | Point | None = None
     ) -> Value:
-        """Terms are added outermost first, so that the slow ones leave the inner loops."""
+        """Terms are added outermost first, so that the slow ones leave the inner loops.
+
+        The constant comes last, where it can be a displacement in an address.
+        """
         find = known if callable(known) else (known or {}).get
-        parts = []
+        parts, constant = [], 0
         for monomial, factor in sizes.terms(size).items():
-            factors = [self.integer(factor), *(self._atom(atom, find) for atom in monomial)]
-            parts.append(reduce(Value.__mul__, sorted(factors, key=_lateness)))
-        return reduce(Value.__add__, sorted(parts, key=_lateness), self.integer(0))
+            atoms = [self._atom(atom, find) for atom in monomial]
+            factor *= math.prod(int(x.number) for x in atoms if x.number is not None)
+            if unknown := sorted((x for x in atoms if x.number is None), key=_lateness):
+                parts += [reduce(Value.__mul__, unknown, self.integer(factor))] if factor else []
+            else:
+                constant += factor
+        return reduce(Value.__add__, sorted(parts, key=_lateness), self.integer(0)) + constant
 
     def _atom(self, atom: Atom, find: Callable[[Symbol], Value | None]) -> Value:
         if isinstance(atom, Symbol):
@@ -123,6 +132,14 @@ class Kernel(Function):
         return loop.extent if isinstance(loop.extent, int) else self.size(loop.extent)
 
     # Loops
+
+    def width(self, loop: Counter, *values: Expression) -> int:
+        """The lanes of one register of the widest type in use, or fewer for a short loop."""
+        types = (widened(x.dtype) for x in walk(*values) if not isinstance(x, Index | Constant))
+        width = self.target.vector_bytes // max((dtype.itemsize for dtype in types), default=4)
+        while width > 2 and sizes.known(loop.extent <= width // 2):
+            width //= 2
+        return width
 
     @contextmanager
     def nest(self, loops: Sequence[Counter], point: Point) -> Iterator[Point]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from nativert.ir import sizes
 from nativert.ir.loops import (
     Counter,
+    Guarded,
     Reduction,
     Scan,
     Scatter,
@@ -19,12 +20,15 @@ from nativert.ir.loops import (
     walk,
 )
 from nativert.kernels import arithmetic, elements
-from nativert.kernels.evaluation import Evaluator, both, fitted_width, natural_width, start_of
+from nativert.kernels.evaluation import Evaluator, both
 from nativert.kernels.kernel import Kernel, Lanes, Point, Range
+from nativert.kernels.reducing import borders, down, start_of
 from nativert.kernels.transforms import emit_transform
 from nativert.passes.costs import weight
 from nativert.passes.vectorising import SHORT
 from nativert_executor.native.values import Value
+
+_PLACES = 4
 
 
 @contextmanager
@@ -56,11 +60,14 @@ def emit_nest(kernel: Kernel, stage: Stage, cut: int, flat: Range) -> None:
         with outer_loops(kernel, stage, cut, flat, len(stage.loops)) as (point, _):
             body(Evaluator(kernel, point), stage)
         return
-    width = fitted_width(natural_width(kernel, *stage.values, *stage.targets), lane)
+    width = kernel.width(lane, *stage.values, *stage.targets)
     if lane is not stage.loops[-1]:
         body, width = _store_turned, min(width, 16)
     elif body is _store and any(isinstance(x, Reduction) for x in walk(*stage.values)):
-        width = _unrolled(width, lane)
+        if cut < len(stage.loops) and _slides(stage):
+            _emit_windows(kernel, stage, cut, flat, _unrolled(width, lane, (2,)))
+            return
+        width = _unrolled(width, lane, (4, 2))
     with outer_loops(kernel, stage, cut, flat, stage.loops.index(lane)) as (point, span):
         kernel.vectors(
             lane,
@@ -71,13 +78,57 @@ def emit_nest(kernel: Kernel, stage: Stage, cut: int, flat: Range) -> None:
         )
 
 
-def _unrolled(width: int, lane: Counter) -> int:
+def _unrolled(width: int, lane: Counter, factors: Sequence[int]) -> int:
     """Several registers share the index arithmetic of each step of a reduction."""
-    for factor in (4, 2):
+    for factor in factors:
         wide = factor * width
         if wide <= 64 and (lane.extent % wide == 0 or not sizes.known(lane.extent < 4 * wide)):
             return wide
     return width
+
+
+def _slides(stage: Stage) -> bool:
+    """Whether it has one reduction over a small window, at a row of places."""
+    found = [x for x in walk(*stage.values) if isinstance(x, Reduction)]
+    if len(found) != 1 or len(stage.loops) < 2 or sizes.known(stage.loops[-2].extent < _PLACES):
+        return False
+    is_small = sizes.product(loop.extent for loop in found[0].loops) in range(2, 128)
+    is_guarded = any(found[0] in walk(x) for x in walk(*stage.values) if isinstance(x, Guarded))
+    return is_small and not is_guarded and stage.loops[-2] in found[0].counters
+
+
+def _emit_windows(kernel: Kernel, stage: Stage, cut: int, flat: Range, width: int) -> None:
+    """Away from the borders, neighbouring windows go together and share their reads."""
+    *_, along, lane = stage.loops
+    places = [stage.rewritten({along: along.size + i}, stage.loops) for i in range(_PLACES)]
+    windows = [next(x for x in walk(*s.values) if isinstance(x, Reduction)) for s in places]
+    inner = {guard: test for x in windows for guard, test in borders(x, lane).items()}
+    with outer_loops(kernel, stage, cut, flat, len(stage.loops) - 2) as (outer, span):
+        start, stop = span or (kernel.integer(0), kernel.size(along.extent))
+        at = kernel.variable(start)
+        with kernel.forever():
+            point = {**outer, along: at.value}
+            with kernel.when(point[along] >= stop):
+                kernel.leave()
+            are_inside = point[along] + _PLACES <= stop
+            if inner:
+                are_inside &= Evaluator(kernel, point).condition([*dict.fromkeys(inner.values())])
+
+            def several(channel: Value, lanes: Lanes) -> None:
+                evaluate = Evaluator(
+                    kernel, {**point, lane: channel}, lanes, None, frozenset(inner)
+                )
+                evaluate.known.update(zip(windows, down(evaluate, windows), strict=True))
+                for place in places:
+                    _store(evaluate, place)
+
+            def one(channel: Value, lanes: Lanes) -> None:
+                _store(Evaluator(kernel, {**point, lane: channel}, lanes), stage)
+
+            for condition, body in ((are_inside, several), (~are_inside, one)):
+                with kernel.when(condition):
+                    kernel.vectors(lane, None, width, body, is_long=True)
+            at.value = point[along] + are_inside.select(kernel.integer(_PLACES), 1)
 
 
 def _store(evaluate: Evaluator, stage: Stage) -> None:

@@ -26,6 +26,7 @@ from nativert.kernels.products import emit_product
 from nativert.kernels.sorting import emit_sort
 from nativert.passes.costs import picoseconds, typical, volume
 from nativert.passes.grouping import Group, cut, divisible_loops, weight_bytes
+from nativert.passes.reuse import share_scratch
 from nativert_executor.native.target import Target
 from nativert_executor.native.values import Value
 
@@ -170,8 +171,10 @@ def _several(kernel: Kernel, group: Group) -> Size:
     tiled = [s for s in products if sizes.product(c.extent for c in s.loops[:-1]) == rows]
     length = next((s.loops[-2].extent for s in tiled if len(s.loops) > 2), rows)
     multiple = max((s.tiling.rows for s in tiled), default=1)
-    widths = {root: root.size // rows for root in group.private}
-    row_bytes = sizes.total(_row_length(x, rows) * x.dtype.itemsize for x in group.writes) + 1
+    owners = share_scratch(group)
+    widths = {root: root.size // rows for root in owners.values()}
+    written = dict.fromkeys(owners.get(x.root, x) for x in group.writes)
+    row_bytes = sizes.total(_row_length(x, rows) * x.dtype.itemsize for x in written) + 1
     most = (_SECOND_CACHE if products else _FIRST_CACHE) // row_bytes
     most = sizes.maximum(most, 36) if any(weight_bytes(s) > 768 << 10 for s in products) else most
     most = sizes.minimum(most, 96 if products else 1024)
@@ -183,7 +186,7 @@ def _several(kernel: Kernel, group: Group) -> Size:
         base = matrix * kernel.size(length)
         start, stop = (base + at for at in blocks.rows(kernel, unit - matrix * count))
         # The stages index whole arrays, so the scratch is moved to where these rows would be.
-        kernel.moved = {x: scratch[x] + -start * kernel.size(n) for x, n in widths.items()}
+        kernel.moved = {x: scratch[y] + -start * kernel.size(widths[y]) for x, y in owners.items()}
         next_rows = NextRows(kernel, group, (start, stop)) if products else None
         for stage in group.stages:
             parts = cut(stage, rows)

@@ -34,15 +34,16 @@ Keep = Callable[[Array, tuple[int, ...]], Storage]
 
 def choose_tiling(node: Array, columns: Size, target: Target) -> Tiling:
     """The widest panel that wastes few lanes, and as many rows as the registers then hold."""
-    left, right = (x.dtype for x in node.operands)
+    (left, right), is_matmul = (x.dtype for x in node.operands), node.primitive == "matmul"
     lanes = target.vector_bytes // node.dtype.itemsize
     widest = 4 if target.vector_registers == 32 else 2
-    vectors = widest
+    # The many small matrices of a batch may each have only a few columns.
+    vectors = 2 if sizes.product(node.operands[1].shape[:-2]) != 1 and is_matmul else widest
     if isinstance(columns, int):
         needed = max(1, -(-columns // lanes))
         choices = range(min(widest, needed), min(2, needed) - 1, -1)
         vectors = min(choices, key=lambda n: -(-needed // n) * (n + 0.25))
-    rows = min(12 if node.primitive == "matmul" else 8, target.vector_registers * 3 // 4 // vectors)
+    rows = min(12 if is_matmul else 8, target.vector_registers * 3 // 4 // vectors)
 
     def tiling(instruction: str, left: DType, right: DType, group: int) -> Tiling:
         return Tiling(instruction, left, right, group, lanes, vectors, rows)  # type: ignore[arg-type]

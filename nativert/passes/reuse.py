@@ -35,3 +35,26 @@ def can_replace(group: Group, old: Storage, new: Storage) -> bool:
     if readers[-1] is not writers[0] or not can_overwrite(writers[0], old):
         return False
     return len(readers) == 1 or all(is_local(group, stage, old) for stage in readers)
+
+
+def share_scratch(group: Group) -> dict[Storage, Storage]:
+    """For each private storage of a group, the first one that uses the same scratch."""
+    steps: dict[Storage, list[int]] = {root: [] for root in group.private}
+    for at, stage in enumerate(group.stages):
+        for x in (*stage.reads, *stage.writes):
+            steps.get(x.storage.root, []).append(at)
+    owners: dict[Storage, Storage] = {}
+    tenants: dict[Storage, Storage] = {}
+    for new, uses in steps.items():
+        free = (
+            owner
+            for owner, old in tenants.items()
+            if (old.size, old.dtype.itemsize) == (new.size, new.dtype.itemsize)
+            and (
+                steps[old][-1] < uses[0]
+                or (steps[old][-1] == uses[0] and can_replace(group, old, new))
+            )
+        )
+        owners[new] = next(free, new)
+        tenants[owners[new]] = new
+    return owners
