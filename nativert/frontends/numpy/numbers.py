@@ -11,14 +11,14 @@ import numpy as np
 
 from nativert.frontends.numpy.places import Place, applied
 from nativert.frontends.numpy.recording import recording, refuse
-from nativert.frontends.numpy.symbolic import Symbolic, call
+from nativert.frontends.numpy.symbolic import TABLE, Symbolic, call
 from nativert.ir import primitives, sizes, tracing
 from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
 
-_LONGEST_FORMULA = 200
-"""A number that takes more steps than this to work out is guarded by value instead."""
+_LONGEST_FORMULA = 50
+"""Past this many steps, a float is worked out in the graph and an int is guarded by value."""
 
 
 class Number(Symbolic):
@@ -70,6 +70,8 @@ class Live(Number):
                     return recording().same(place)
                 if kind in (int, float) and place.weight < _LONGEST_FORMULA:
                     return Live(place)
+                if kind is float and function in TABLE:
+                    return call(function, *operands)
             return function(*(x.concrete() if type(x) is Live else x for x in operands))
         return _on_sizes(function, operands)
 

@@ -212,6 +212,19 @@ def test_sizes_and_numbers_that_vary_stop_compiling():
         function(np.ones(5), np.ones(4), 1, 1.0)
 
 
+def test_a_float_that_a_long_loop_accumulates_compiles_once():
+    @nativert.jit
+    def integrate(x, step):
+        elapsed = 0.0
+        for _ in range(40):
+            x, elapsed = x + step * elapsed, elapsed + step
+        return x, elapsed
+
+    for step in 0.1, 0.2, 0.3:
+        agrees(integrate.__wrapped__, X, step, compiled=integrate)
+    assert integrate.statistics().compiles == 1
+
+
 def test_python_numbers_keep_pythons_errors_and_signed_zeros():
     function = nativert.jit(lambda x, k: x + 6 // k)
     for k in 1, 2, 3:
