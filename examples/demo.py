@@ -25,19 +25,27 @@ async def phase(model: nativert.Model, least: int, most: int, seconds: float) ->
     latencies: list[float] = []
     seen: set[tuple[str, int]] = set()
 
-    async def client() -> None:
-        while (sent := time.perf_counter()) < start + seconds:
-            await model.run_async({"features": features[: rng.integers(least, most + 1)]})
-            latencies.append(time.perf_counter() - sent)
-            now = model.statistics()
-            if (now.state, now.plan_version) not in seen:
-                seen.add((now.state, now.plan_version))
-                print(
-                    f"  {(time.perf_counter() - start) * 1e3:6.0f} ms   {now.state:<11}"
-                    f"plan {now.plan_version:<3} arena {now.arena_bytes / 1024:6.1f} KiB   "
-                    f"lower bound {now.live_bytes / 1024:6.1f} KiB"
-                )
+    async def request(rows: int) -> None:
+        sent = time.perf_counter()
+        await model.run_async({"features": features[:rows]})
+        latencies.append(time.perf_counter() - sent)
+        now = model.statistics()
+        if (now.state, now.plan_version) not in seen:
+            seen.add((now.state, now.plan_version))
+            print(
+                f"  {(time.perf_counter() - start) * 1e3:6.0f} ms   {now.state:<11}"
+                f"plan {now.plan_version:<3} arena {now.arena_bytes / 1024:6.1f} KiB   "
+                f"lower bound {now.live_bytes / 1024:6.1f} KiB"
+            )
 
+    async def client() -> None:
+        while time.perf_counter() < start + seconds:
+            await request(rng.integers(least, most + 1))
+
+    # One task goes first, since the states of many frames at once are hard to follow.
+    for _ in range(3):
+        await request(most)
+        await trio.sleep(0.01)
     async with trio.open_nursery() as nursery:
         for _ in range(CLIENTS):
             nursery.start_soon(client)
@@ -51,13 +59,15 @@ async def main(seconds: float = 1.5) -> None:
     async with nativert.open_model(ranker.build(), layout=layout) as model:
         start = time.perf_counter()
         await model.run_async({"features": np.zeros((1, ranker.FEATURES), np.float32)})
-        print(f"Compiled to machine code in {time.perf_counter() - start:.2f} s.\n")
+        print(
+            f"The first answer, with its machine code, took {time.perf_counter() - start:.2f} s.\n"
+        )
         for title, least, most in PHASES:
             print(f"{title} ({CLIENTS} tasks, {least} to {most} rows)")
             await phase(model, least, most, seconds)
         total = model.statistics()
         print(
-            f"{total.runs:,} runs of {total.compiles} compiled program. "
+            f"{total.runs:,} runs of {total.programs} compiled program. "
             f"{total.overflow_runs} outgrew their plan, and {total.allocations} took a new buffer."
         )
 
