@@ -13,10 +13,24 @@ _BLOCK = 4096
 
 
 def simplify(graph: Graph) -> Graph:
-    return rewrite(graph, _product_with_a_vector, _MapsBeforeViews(), _reduce_in_blocks)
+    return rewrite(graph, _thin_product, _first_of_a_sort, _MapsBeforeViews(), _reduce_in_blocks)
 
 
-def _product_with_a_vector(node: Array) -> Array | None:
+def _first_of_a_sort(node: Array) -> Array | None:
+    """A sort of which only the start is read can stop there."""
+    if node.primitive != "slice" or node.operands[0].primitive != "argsort":
+        return None
+    (order,), starts, steps = node.operands, node.attributes["starts"], node.attributes["steps"]
+    count = starts[-1] + node.shape[-1]
+    if steps[-1] != 1 or sizes.estimate(count) > min(48, sizes.estimate(order.shape[-1]) // 4):
+        return None
+    first = primitives.argsort(
+        *order.operands, descending=order.attributes["descending"], count=count
+    )
+    return primitives.slice_(first, **node.attributes)
+
+
+def _thin_product(node: Array) -> Array | None:
     """One column would fill one lane of each vector; a dot product fills them all."""
     if node.primitive != "matmul" or node.is_static:
         return None
@@ -26,6 +40,11 @@ def _product_with_a_vector(node: Array) -> Array | None:
         return _reduced(primitives.reduce(terms, operation="add", axes=(node.ndim - 1,)))
     if node.shape[-2] == 1 and not b.is_static:
         return primitives.reduce(ops.swap_axes(a, -1, -2) * b, operation="add", axes=(b.ndim - 2,))
+    # A few rows would not repay packing a large transposed matrix, so the factors change places.
+    is_turned = b.primitive == "transpose" and b.ndim == 2 and not b.is_static
+    if is_turned and sizes.known(node.shape[0] <= 16) and sizes.estimate(node.shape[1]) >= 256:
+        left, right = (ops.transpose(x) for x in node.operands[::-1])
+        return ops.transpose(primitives.matmul(left, right, dtype=node.dtype))
     return None
 
 

@@ -23,7 +23,7 @@ MATRIX_FUNCTIONS = {
     "tile": lambda x: ops.tile(x, (2, 3)) + ops.repeat_each(ops.repeat_each(x, 2, 0), 3, 1),
     "scan": lambda x: [ops.scan("add", x, 0), ops.scan("maximum", x, 1)],
     "sort": lambda x: [ops.argsort(ops.rint(x * 3)), ops.sort(x, 0, descending=True)],
-    "top": lambda x: ops.top_k(ops.rint(x), 1),
+    "top": lambda x: [*ops.top_k(ops.rint(x), 1), ops.narrow(ops.argsort(x), 1, 0, 1)],
     "nonzero": lambda x: [*ops.nonzero(x > 0.5), ops.sum(ops.gather(x, ops.nonzero(x > 9)))],
     "casts": lambda x: [ops.cast(x * 9, dtype) for dtype in ("int8", "float16", "float64", "bool")],
     "positions": lambda x: ops.where(ops.positions(x.shape, 0) < ops.positions(x.shape, 1), x, 0),

@@ -104,3 +104,10 @@ def test_winograd_matches_the_direct_sum_even_for_nan_and_infinity(window, dilat
     others = [[spoilt], [normal(1, 24, 9, 7)]]
     program = check(function, normal(1, 24, 16, 16), axes=["b.hw"], then=others, tolerance=5e-6)
     assert any("transformed" in tensor.name for tensor in program.tensors)
+
+
+def test_a_few_rows_by_a_large_transposed_input_need_no_copy_of_it():
+    rows, table = normal(3, 40), normal(900, 40)
+    program = check(lambda q, w: ops.matmul(q, ops.transpose(w)), rows, table)
+    arena = [buffer.size for buffer in program.buffers if buffer.kind == "arena"]
+    assert sum(size for size in arena if isinstance(size, int)) < table.nbytes / 4
