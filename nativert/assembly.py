@@ -14,6 +14,7 @@ from nativert.ir.sizes import Operation, Size, Symbol
 from nativert.kernels.kernel import THREADS
 from nativert.kernels.reach import reach
 from nativert.kernels.steps import Written, write_kernel
+from nativert.passes.binding import find_bindings
 from nativert.passes.grouping import Group, Item
 from nativert.passes.lifetimes import find_lifetimes
 from nativert.passes.lowering import Lowered
@@ -71,7 +72,7 @@ class Assembly:
         for root in (x.root for storages in touched for x in storages):
             self._add_other(root)
 
-        self._defined = {s: at for at, x in reversed([*enumerate(steps)]) for s in _defines(x)}
+        self._bindings = find_bindings(steps, self._places, self._tenants)
         made = tuple(
             self._kernel(x, kernels[x], lifetimes.in_place.get(at, []))
             if isinstance(x, Group)
@@ -200,7 +201,7 @@ class Assembly:
             return target_form.Wait(fork=place, **common)
         common |= {
             "symbols": tuple(map(self._symbol, control.symbols)),
-            "binds": self._bound(control),
+            "binds": tuple(self._bindings.get(self._places[control], ())),
         }
         if control.kind == "measure":
             return target_form.Measure(**common)
@@ -209,18 +210,6 @@ class Assembly:
         options = {name: control.node.attributes[name] for name in ("function", "writes_out")}
         return target_form.Host(**options, **common)
 
-    def _bound(self, control: Control) -> tuple[int, ...]:
-        """The buffers whose last unknown size this step defines."""
-        if not control.symbols:
-            return ()
-        found = []
-        for index, tenants in enumerate(self._tenants):
-            symbols = (symbol for x in tenants for n in x.shape for symbol in sizes.symbols(n))
-            late = [symbol for symbol in symbols if symbol in self._defined]
-            if late and max(late, key=self._defined.__getitem__) in control.symbols:
-                found.append(index)
-        return tuple(found)
-
 
 def _joined(operator: str, operands: list[Formula]) -> Formula:
     return operands[0] if len(operands) == 1 else (operator, *operands)
@@ -228,10 +217,6 @@ def _joined(operator: str, operands: list[Formula]) -> Formula:
 
 def _text(guard: Size) -> str:
     return str(guard).removeprefix("(").removesuffix(")")
-
-
-def _defines(item: Item) -> Sequence[Symbol]:
-    return item.symbols if isinstance(item, Control) else ()
 
 
 def _scratch(item: Item, kernels: dict[Group, Written]) -> list[Storage]:

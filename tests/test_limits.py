@@ -119,7 +119,7 @@ def test_a_limit(child, function, below, past, words):
 
 def test_the_primitives_of_a_graph_are_counted(monkeypatch):
     monkeypatch.setattr(limits, "MOST_PRIMITIVES", 10)
-    with pytest.raises(nativert.UnsupportedError, match="primitives: .* limit of 10"):
+    with pytest.raises(nativert.UnsupportedError, match=r"primitives: .* limit of 10"):
         functions(4, 1)
 
 

@@ -116,3 +116,7 @@ def lower_fork(memory: Memory, x: Array, lower_block: LowerBlock) -> None:
 def lower_wait(memory: Memory, x: Array) -> None:
     memory.results[x] = memory.results[x.operands[0]]
     memory.control(Control("wait", x.origin or "wait", partner=memory.forks[x.operands[0]]))
+    inside = x.operands[0].blocks[0].walk()
+    if any(node.primitive == "measure" or node.attributes.get("symbols") for node in inside):
+        # For the buffers whose sizes come both from the branch and from beside it.
+        memory.control(Control("measure", x.origin or "wait"))

@@ -93,7 +93,7 @@ def _product(memory: Memory, x: Array) -> None:
                 stride_along(index, stage.depth[-1]) is not None for index in read.indices
             )
             if read is stage.values[2] or not is_plain:
-                memory.dense_only.add(read.storage)
+                memory.dense_only.add(read.storage.root)
     memory.made(x, storage)
 
 
@@ -163,7 +163,7 @@ def _draw(memory: Memory, x: Array) -> None:
 
 def _check(memory: Memory, x: Array) -> None:
     name, values = x.origin or "check", (memory.indexer().read(x.operands[0], ()),)
-    memory.items.append(Check(name, (), (), values, f"{name}: {x.attributes['message']}"))
+    memory.barrier(Check(name, (), (), values, f"{name}: {x.attributes['message']}"))
 
 
 _SPECIAL: dict[str, Callable[[Memory, Array], None]] = {

@@ -12,7 +12,7 @@ import numpy as np
 from nativert.ir import primitives
 from nativert.ir.effects import is_late
 from nativert.ir.graph import Array
-from nativert.ir.loops import (
+from nativert.ir.loops import Check, (
     Counter,
     Expression,
     Stage,
@@ -62,6 +62,7 @@ class Memory:
         self._copies: dict[tuple[Array, tuple[int, ...]], Storage] = {}
         # Storage that a stage of this block fills and that may yet move, with its segment.
         self._movable: dict[Storage, int] = {}
+        self._begun: dict[Storage, int] = {}  # by the first part that has moved into it
         self._segment = 0
 
     @contextmanager
@@ -73,12 +74,17 @@ class Memory:
         self._movable, self._copies = outer
 
     def control(self, control: Control) -> Control:
-        self.items.append(control)
-        self._segment += 1
+        self.barrier(control)
         return control
 
+    def barrier(self, item: Control | Check) -> None:
+        """Adds a step that may define a size, or may find that one is wrong."""
+        self.items.append(item)
+        self._segment += 1
+
     def made(self, x: Array, storage: Storage) -> None:
-        self.storage[x], self._movable[storage] = storage, self._segment
+        self.storage[x] = storage
+        self._movable[storage] = self._begun.pop(storage, self._segment)
 
     def _find(self, x: Array) -> Storage | None:
         if x not in self.storage and (x in self.fusion.folded or x.primitive == "weight"):
@@ -128,7 +134,8 @@ class Memory:
         if x.dtype.hasobject:
             self.control(Control("pass", place.name, [self.storage[x]], [place]))
         elif held in self._movable and self._fits(held, place, is_whole):
-            del self._movable[held]
+            segment = self._movable.pop(held)
+            self._begun[place.root] = min(segment, self._begun.get(place.root, segment))
             held.parent, held.starts = (place, None) if is_whole else (place.parent, place.starts)
         else:
             self.fill(place, x)
@@ -137,8 +144,9 @@ class Memory:
         if held in self.dense_only and not is_whole:
             return False
         order = row_major(held) if is_whole else place.order
-        # Memory whose size depends on data does not exist before that size is known.
-        exists = self._movable[held] == self._segment or not is_late(place.root.size)
+        # A place that depends on data does not exist before its sizes are known and checked.
+        lengths = (*place.root.shape, *place.shape, *(place.starts or ()))
+        exists = self._movable[held] == self._segment or not any(map(is_late, lengths))
         return exists and significant(held.shape, held.order) == significant(held.shape, order)
 
     def assign(self, places: Sequence[Storage], values: Sequence[Array]) -> None:

@@ -16,6 +16,7 @@ from nativert.ir.loops import (
     Scatter,
     Stage,
     Substitution,
+    lookups_in,
     stride_along,
     walk,
 )
@@ -71,7 +72,7 @@ def _merged(
 
     def continues(index: Size, outer: Counter, inner: Counter) -> bool:
         # A lookup's own indices are in the set, so here it counts as a constant.
-        plain = sizes.substitute(index, {s: 1 for s in sizes.symbols(index) if hasattr(s, "fault")})
+        plain = sizes.substitute(index, {s: Symbol("j").size for s in lookups_in(index)})
         slow, fast = stride_along(plain, outer), stride_along(plain, inner)
         return fast is not None and slow == fast * inner.extent
 

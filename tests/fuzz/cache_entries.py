@@ -24,7 +24,7 @@ def _run(path, folder):
 
 @cache
 def _sound(columns):
-    """A model's file, a cache that has it, and its answer. Large weights get a file of their own."""
+    """A model's file, a cache that has it, and its answer. Large weights get their own file."""
     root = Path(tempfile.mkdtemp())
     (root / "model.onnx").write_bytes(from_text(TEXT, w=normal(600, columns)))
     return root / "model.onnx", root / "cache", _run(root / "model.onnx", root / "cache")[0]

@@ -158,7 +158,8 @@ class ExactOracle(Oracle):
             if not ((x >= limits.min) & (x < limits.max)).all():
                 raise Inexact
         if node.primitive in ("matmul", "convolve") and is_float(node.dtype):
-            if math.prod(map(_largest, operands)) > (300 if winograd.suits(node) else 20_000):
+            most = 300 if winograd.suits(node) else 20_000
+            if math.prod(map(_largest, operands)) > most:
                 raise Inexact
         value = super()._evaluate(node)
         if node.primitive in ("reduce", "scan", "map") and is_float(node.dtype):
@@ -223,7 +224,7 @@ def _compare(executors, graph, arrays):
                 np.atleast_1d((actual != wanted) & ((actual == actual) | (wanted == wanted)))
             )
             assert not len(wrong), (
-                f"output {i} {actual.shape} is wrong at {len(wrong)} places from {wrong[0]}: {where}"
+                f"output {i} {actual.shape} has {len(wrong)} faults from {wrong[0]}: {where}"
             )
     return expected is not None
 

@@ -4,6 +4,7 @@ Floats hold whole numbers throughout, so that any order of summing gives the sam
 """
 
 import math
+from itertools import pairwise
 
 import ml_dtypes
 import numpy as np
@@ -20,7 +21,30 @@ LENGTHS = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 32, 33, 64
 COMBINERS = ["add", "add", "maximum", "minimum", "multiply"]
 UNARY = ["negative", "absolute", "floor", "ceil", "rint", "trunc"]
 INEXACT = ["tanh", "erf", "sin", "arctan", "arcsinh", "cbrt"]
-BINARY = ["add", "add", "add", "subtract", "subtract", "multiply", "multiply", "maximum", "minimum", "floor_divide", "remainder", "trunc_divide", "fmod", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "equal", "not_equal", "less", "less_equal"]
+BINARY = [
+    "add",
+    "add",
+    "add",
+    "subtract",
+    "subtract",
+    "multiply",
+    "multiply",
+    "maximum",
+    "minimum",
+    "floor_divide",
+    "remainder",
+    "trunc_divide",
+    "fmod",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "left_shift",
+    "right_shift",
+    "equal",
+    "not_equal",
+    "less",
+    "less_equal",
+]
 MOVES = []
 
 
@@ -147,7 +171,7 @@ def reshape(rng, x, pool):
     if rng.random() < 0.3:
         rng.shuffle(factors)
     cuts = [0, *sorted(rng.randint(0, len(factors)) for _ in range(rng.randint(0, 3))), None]
-    shape = tuple(sizes.product(factors[a:b]) for a, b in zip(cuts, cuts[1:], strict=False))
+    shape = tuple(sizes.product(factors[a:b]) for a, b in pairwise(cuts))
     return primitives.reshape(x, shape=shape)
 
 

@@ -1,11 +1,15 @@
 """Graphs at the edge of what each pass may assume."""
 
+import time
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from nativert import ops
-from tests.native import check, normal, weight
+from nativert.compiler import compile_graph
+from nativert_executor import ExecutionError, Executor
+from tests.native import check, normal, traced, weight
 from tests.passes.test_control import count_to
 
 
@@ -57,3 +61,77 @@ def test_state_is_not_overwritten_by_a_part_that_was_made_before_a_host_call():
         return [ops.concat([head, tail], 0)]
 
     check(lambda x: count_to(2, step, x), normal(40))
+
+
+def positives(x):
+    return ops.gather(x, ops.nonzero(x > 0))
+
+
+def test_a_part_is_not_written_at_a_place_that_is_not_known_yet():
+    def function(x):
+        part = ops.scan("add", x, 0)
+        (count,) = positives(part).shape
+        return ops.concat(
+            [ops.narrow(x, 0, 0, count), part, ops.narrow(x, 0, count, 40 - count)], 0
+        )
+
+    check(function, normal(40, seed=3), then=[[-normal(40, seed=3)]])
+
+
+def test_a_part_of_a_part_is_not_written_before_the_whole_has_a_size():
+    def function(x):
+        part = ops.scan("add", x, 0)
+        late = positives(x)
+        return ops.concat([late, ops.concat([part, x], 0)], 0)
+
+    check(function, normal(40))
+
+
+def test_a_part_is_not_written_before_the_sizes_around_it_are_checked():
+    def function(x):
+        (count,) = positives(x).shape
+        part = ops.scan("add", x, 0)
+        return ops.concat([ops.full([(count - 30) * 10**5], 0, x.dtype), part], 0)
+
+    executor = Executor(compile_graph(traced(function, [normal(40)])).program)
+    with pytest.raises(ExecutionError, match="negative length"):
+        executor.run(normal(40))
+
+
+def test_a_factor_keeps_its_strides_when_what_it_is_part_of_is_concatenated():
+    def function(x):
+        column = ops.sum(x, 1, keepdims=True)
+        inner = ops.concat([column, column * 2], 0)
+        square = ops.matmul(column, ops.transpose(column))
+        return [square, ops.concat([inner, ops.concat([x, x], 0)], 1)]
+
+    check(function, normal(9, 5))
+
+
+def test_a_size_from_a_fork_and_one_from_beside_it():
+    def slowly(x):
+        time.sleep(0.02)
+        return [x[x > 0]]
+
+    def function(x):
+        future = ops.fork(lambda: ops.host(slowly, [x], [([None], x.dtype)]))
+        beside = positives(-x)
+        return ops.scan("add", ops.concat([ops.wait(future)[0], beside], 0), 0) * 2
+
+    check(function, normal(400))
+
+
+def test_loops_merge_only_if_they_do_for_every_index_in_the_data():
+    def function(x, index):
+        rows = ops.reshape(ops.transpose(x), (4, 6))
+        return ops.reshape(ops.take(rows, index), (2, 3)) + ops.take(ops.iota(4), index)
+
+    check(function, normal(12, 2), np.array(3))
+
+
+def test_debug_mode_lets_a_loop_overwrite_what_each_pass_writes_in_parts():
+    def step(_, x):
+        sums = ops.scan("add", ops.concat([x, x], 0), 0)
+        return [ops.slice_axis(sums, 0, None, None, 2) / 9]
+
+    check(lambda x: count_to(2, step, x), normal(40), fuse=False)
