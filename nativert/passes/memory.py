@@ -12,7 +12,8 @@ import numpy as np
 from nativert.ir import primitives
 from nativert.ir.effects import is_late
 from nativert.ir.graph import Array
-from nativert.ir.loops import Check, (
+from nativert.ir.loops import (
+    Check,
     Counter,
     Expression,
     Stage,
