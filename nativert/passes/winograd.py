@@ -95,7 +95,7 @@ def suits(node: Array) -> bool:
         return False
     size = 4 * outputs * channels * math.prod(len(axis.before) for axis in axes)
     tiles = sizes.product(_tiles(node, axes))
-    if sizes.known(sizes.product(_tiles(node, axes)[1:]) < 8):
+    if sizes.estimate(sizes.product(_tiles(node, axes)[1:])) < 8:
         return False
     return size <= (10 << 20 if sizes.known(tiles >= 16) else 5 << 19)
 
