@@ -231,6 +231,16 @@ def concat(rng, x, pool):
     return ops.concat(parts, axis)
 
 
+@move(1)
+def splice(rng, x, pool):
+    """Puts an array that was made earlier into another, at a place that depends on data."""
+    axis = rng.randrange(x.ndim)
+    length, other = x.shape[axis], partner(rng, pool, x.shape, x.dtype)
+    (place,) = ops.as_sizes(ops.sum(ops.cast(rng.choice(pool) > 0, "int64")) % (length + 1))
+    around = ops.narrow(other, axis, 0, place), ops.narrow(other, axis, place, length - place)
+    return ops.concat([around[0], x, around[1]], axis)
+
+
 def indices(rng, x, pool):
     """For the first axes of ``x``. A few are out of range."""
     shape, result = [some_length(rng, pool) for _ in range(rng.randint(0, 2))], []

@@ -123,10 +123,11 @@ def test_a_size_from_a_fork_and_one_from_beside_it():
 
 def test_loops_merge_only_if_they_do_for_every_index_in_the_data():
     def function(x, index):
-        rows = ops.reshape(ops.transpose(x), (4, 6))
-        return ops.reshape(ops.take(rows, index), (2, 3)) + ops.take(ops.iota(4), index)
+        # Row 1 lies within one row of the slice, and row 2 does not.
+        rows = ops.reshape(ops.slice_axis(x, 1, None, 15), (-1, 6))
+        return ops.reshape(ops.transpose(ops.take(rows, index)), (2, 3))
 
-    check(function, normal(12, 2), np.array(3))
+    check(function, normal(2, 20), np.array(2))
 
 
 def test_debug_mode_lets_a_loop_overwrite_what_each_pass_writes_in_parts():
