@@ -169,6 +169,7 @@ from nativert_executor import Executor, LayoutSettings
 from tests.executor.programs import *
 warnings.simplefilter("ignore")
 executor = Executor(chain(SLOW), layout=LayoutSettings(frames=1))
+values(1)  # or a child might inherit half of the import of numpy.random
 async def traffic():
     for size in range(10**6):
         await executor.run_async(values(size % 50 * 1000))

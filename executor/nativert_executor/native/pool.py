@@ -258,8 +258,12 @@ def _worker() -> Definition:
             patience = is_wanted.select(f.integer(_SPIN_IN_A_RUN), _SPIN_BETWEEN_RUNS)
             break_if(f, spinner.spin() > patience)
         pool.at("asleep").atomic("or", 0, bit)
-        # A branch offered just now found this worker awake, and so woke nobody.
-        with f.when(pool.at("offered").atomic_load(order="seq_cst") > 0):
+        # A branch or a job that came just now found this worker awake, and so woke nobody.
+        is_missed = f.variable(pool.at("offered").atomic_load(order="seq_cst") > 0)
+        with f.loop(pool.at("teams_used").atomic_load()) as team:
+            job = pool.element("teams", team).at("job").atomic_load()
+            is_missed.value |= job.differs(seen.load(team))
+        with f.when(is_missed.value):
             f.run("wake", pool.address)
         pool.run("PyThread_acquire_lock", worker["lock"], f.constant(I32, 1))
     return f.finish("worker")
