@@ -14,6 +14,7 @@ from nativert.cache.shelf import open_shelf
 from nativert.frontends.files import Storage
 from nativert.frontends.source import Source
 from nativert.model import formats
+from nativert.model.forking import postponing_forks
 from nativert.model.loaded import LoadedModel, StatefulModel
 from nativert.model.options import Keywords, Options
 from nativert.model.references import Origin
@@ -45,7 +46,8 @@ def build(given: Any, options: Options, planner: Planner | None = None) -> Loade
         storage, origin = Storage(content), Origin.of(content)
         read = partial(formats.read, storage, host_ops=options.host_ops)
         folder = Folder.chosen() if options.cache else None
-        source, shelf = open_shelf(folder, storage, read, options.host_ops)
+        with postponing_forks():  # the first model of a format imports its front end
+            source, shelf = open_shelf(folder, storage, read, options.host_ops)
         name = content.name if isinstance(content, Path) else "the model"
     kind = StatefulModel if source.state else LoadedModel
     model = kind(name, source, options, planner=planner, origin=origin, shelf=shelf)

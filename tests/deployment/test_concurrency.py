@@ -1,4 +1,4 @@
-"""Cancellation, the GIL, forks, the worker pool and closed loops, as a user of `load` meets them."""
+"""Cancellation, the GIL, forks, the worker pool and closed loops, through `nativert.load`."""
 
 import asyncio
 import gc
@@ -206,3 +206,26 @@ while not endless.statistics().busy_frames or busy.statistics().runs < 5:
     command = [sys.executable, "-c", script]
     result = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, timeout=100)
     assert (result.returncode, result.stderr.decode()) == (0, "")
+
+
+@pytest.mark.parametrize("module", ["nativert.frontends.onnx.reader", "nativert.passes.lowering"])
+def test_a_child_forked_while_the_first_load_imports_its_parts_can_load_too(module, request):
+    script = """
+import os, signal, sys, threading, time, warnings
+from tests.model.models import MLP, assert_close, mlp, nativert, normal
+warnings.simplefilter("ignore")
+load, x, importing = nativert.load, normal(3, 64), threading.Event()
+def slowly(event, arguments):
+    if event == "import" and arguments[0] == sys.argv[1] and not importing.is_set():
+        importing.set()
+        time.sleep(0.2)
+sys.addaudithook(slowly)
+threading.Thread(target=lambda: load(MLP, cache=False)(x)).start()
+assert importing.wait(100)
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    assert_close(load(MLP, cache=False)(x), mlp(x))
+    raise SystemExit
+assert os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script, module], cwd=request.config.rootpath, check=True)
