@@ -142,7 +142,7 @@ class Recording:
             self.call.inputs[place] = tracing.Argument(name, example, axes)
             # This parameter only lets the pass go on, to find the rest: another pass will follow.
             state = tracing.current()
-            with tracing.building(tracing.Trace(state.blocks[:1], state.shared[:1])):
+            with tracing.building(tracing.Trace(blocks=state.blocks[:1], shared=state.shared[:1])):
                 self.parameters[place] = tracing.parameter(name, example.shape, example.dtype)
             state.examples[self.parameters[place]] = example
         return self.parameters[place]
