@@ -25,7 +25,7 @@ class _Commands(click.Group):
         except BrokenPipeError:  # which click ends quietly
             raise
         except (Error, OSError, MemoryError) as error:
-            lines = map(printable, str(error).split("\n"))
+            lines = map(printable, [*str(error).split("\n"), *getattr(error, "__notes__", ())])
             raise click.ClickException("\n".join(lines)) from error
 
 

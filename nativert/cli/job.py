@@ -112,6 +112,7 @@ def takes_job(function: Callable[Concatenate[Job, ...], None]) -> Callable[..., 
         from nativert.cli.arrays import read_inputs
         from nativert.model.loading import load
         from nativert.model.options import Keywords
+        from nativert_executor import ExecutionError, InputError
 
         options = {name: rest.pop(name) for name in rest.keys() & Keywords.__annotations__.keys()}
         with working(f"Reading {path}"):
@@ -120,7 +121,16 @@ def takes_job(function: Callable[Concatenate[Job, ...], None]) -> Callable[..., 
             seconds = time.perf_counter() - start
         with model:
             given = read_inputs(inputs, model.inputs)
-            function(Job(model, given, sizes, options["seed"], as_json, seconds), **rest)
+            job = Job(model, given, sizes, options["seed"], as_json, seconds)
+            try:
+                function(job, **rest)
+            except (InputError, ExecutionError) as error:
+                if job.made_up:
+                    error.add_note(
+                        f"The inputs {job.made_up} were made up. Give real ones with -i, or "
+                        "their sizes with -s; `nativert inspect` shows what they are."
+                    )
+                raise
 
     for option in reversed(_OPTIONS):
         command = option(command)

@@ -46,8 +46,10 @@ def sample(
         is_image = len(info.shape) == 4 and any(n in (1, 3) for n in info.shape[1::2])
         for axis, name in enumerate(axis_names(info)):
             usual = _IMAGE_SIDE + 32 * growth if is_image else _LENGTH + 7 * growth
+            # A recurrent layer's state is [layers, batch, width].
+            is_batch = axis == 0 or (axis == 1 and _is_recurrent_state(info.shape))
             for part in _parts(name):
-                lengths.setdefault(part, usual if axis else batch)
+                lengths.setdefault(part, batch if is_batch else usual)
     for info in wanted:
         shape = [
             name if isinstance(name, int) else lengths.get(name, _total(name, lengths))
@@ -55,6 +57,10 @@ def sample(
         ]
         feeds[info.name] = _values(info, shape, rng)
     return feeds
+
+
+def _is_recurrent_state(shape: Sequence[int | str | None]) -> bool:
+    return len(shape) == 3 and isinstance(shape[0], int) and shape[0] > 1
 
 
 def _parts(name: int | str) -> list[str]:
@@ -94,4 +100,5 @@ def _values(info: TensorInfo, shape: list[int], rng: np.random.Generator) -> Any
     if is_float(info.dtype):
         return rng.standard_normal(shape).astype(info.dtype)
     # Wider integers are likely indices, and nearly every table has two rows.
-    return rng.integers(0, 256 if info.dtype == np.uint8 else 2, shape).astype(info.dtype)
+    is_bytes = info.dtype == np.uint8 or "byte" in info.name.lower()
+    return rng.integers(0, 256 if is_bytes else 2, shape).astype(info.dtype)

@@ -66,6 +66,7 @@ def test_run_makes_up_inputs_of_the_sizes_asked_for(nativert):
         ("run mlp.onnx -s batch", 2, "NAME=N"),
         ("run mlp.onnx -o absent/y.npy", 2, "no folder"),
         ("run lookup.onnx -o y.npy", 2, "holds one array"),
+        ("run lookup.onnx -i ids=[40]", 1, "The inputs ['x'] were made up"),
         ("verify lookup.onnx -i ids=[40]", 1, "'look'"),
     ],
 )
