@@ -16,7 +16,7 @@ from nativert.ir.loops import (
     unflatten,
     walk,
 )
-from nativert.ir.sizes import Size
+from nativert.ir.sizes import Size, Symbol
 from nativert.kernels.kernel import Kernel, Range
 from nativert.passes.grouping import Group, cut
 from nativert_executor.native.builder import Variable
@@ -89,7 +89,9 @@ def _edges(group: Group, row: Counter) -> dict[object, tuple[Load, Size]]:
             is_small = root.kind == "weight" or sizes.known(root.size < _CACHED // 4)
             if is_small or root in group.private or root in edges or lookups_in(position):
                 continue
-            ends = {c: c.extent - 1 for c in counters_in(position) if isinstance(c, Counter)}
+            ends: dict[Symbol, Size] = {
+                c: c.extent - 1 for c in counters_in(position) if isinstance(c, Counter)
+            }
             edge = sizes.substitute(position, {**ends, **dict(zip(leading, index, strict=True))})
             if row in sizes.symbols(edge):
                 edges[root] = load, edge

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 
-from nativert_executor.native.values import ADDRESS, I64, Operand, Pointer, Type, Value
+from nativert_executor.native.values import ADDRESS, BOOL, I64, Operand, Pointer, Type, Value
 
 
 @dataclass
@@ -83,6 +84,14 @@ class Function:
     def integer(self, value: Value | int) -> Value:
         return value if isinstance(value, Value) else self.constant(I64, value)
 
+    @cached_property
+    def unknown_true(self) -> Value:
+        """True, in a way that LLVM cannot fold."""
+        slot, name = self._name(), self._name()
+        self._stack += [f"{slot} = alloca i1", f"store volatile i1 true, ptr {slot}"]
+        self._stack.append(f"{name} = load volatile i1, ptr {slot}")
+        return Value(self, BOOL, name, 0)
+
     def array(self, element: Type, length: int) -> Pointer:
         """Uninitialised stack memory that lasts for the whole call."""
         name = self._name()
@@ -145,10 +154,10 @@ class Function:
         self, stop: Value | int, start: Value | int = 0, step: Value | int = 1
     ) -> Iterator[Value]:
         """Counts from ``start`` while below ``stop``."""
-        if isinstance(stop, int) and isinstance(start, int) and isinstance(step, int):
-            if start < stop <= start + step:
-                yield self.integer(start)
-                return
+        are_known = isinstance(stop, int) and isinstance(start, int) and isinstance(step, int)
+        if are_known and start < stop <= start + step:
+            yield self.integer(start)
+            return
         counter = self.variable(self.integer(start))
         head, done = self._label(), self._label()
         self._branch(self.integer(start) < stop, head, done, then=head)
