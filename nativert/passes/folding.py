@@ -42,7 +42,8 @@ def folded_nodes(body: Block) -> set[Array]:
             sources[node] = min(sum(sources[x] for x in node.operands), 2**40)
         if node.primitive in VIEWS or node.primitive == "iota":
             continue
-        must = node.primitive == "matmul" or not all(is_native(x.dtype) for x in node.operands)
+        must = node.primitive in ("matmul", "weight")
+        must |= not all(is_native(x.dtype) for x in node.operands)
         if must or (size <= 4 * sources[node] + 4096 and (sources[node] or is_float(node.dtype))):
             folded.add(node)
     return folded

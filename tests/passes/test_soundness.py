@@ -136,3 +136,12 @@ def test_debug_mode_lets_a_loop_overwrite_what_each_pass_writes_in_parts():
         return [ops.slice_axis(sums, 0, None, None, 2) / 9]
 
     check(lambda x: count_to(2, step, x), normal(40), fuse=False)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("i8", "i4"), ("i4", "u1"), ("f4", "i2")])
+def test_the_last_narrowed_element_is_stored_narrow(wide, narrow):
+    check(lambda x: ops.cast(x, narrow), np.arange(33).astype(wide))
+
+
+def test_an_empty_weight_of_integers():
+    check(lambda x: ops.matmul(x, weight(np.ones((0, 3), "i4"))), np.ones((5, 0), "i4"))

@@ -325,6 +325,10 @@ class Pointer:
             function.emit(f"store {value}, {at}, align {align}")
         else:
             name, mask = self._masked("store", "scatter", at, value.type, mask)
+            if value.type.kind in "iu" and value.type.bits < 64:
+                # Given a constant mask of one lane, LLVM's x86 back end forgets that a store
+                # narrows its value, and writes all the bytes of the wider type.
+                mask &= function.unknown_true
             function.run(name, value, at, mask)
 
     @staticmethod
