@@ -18,7 +18,7 @@ from nativert.ir.graph import VIEWS, Array, Weight, literal, number, uniform
 from nativert.ir.scalars import SCALARS
 from nativert.ir.sizes import Polynomial, Shape, Size
 from nativert.ir.tracing import add_node, located
-from nativert_executor.errors import UnsupportedError
+from nativert_executor.errors import ModelError, UnsupportedError
 
 FOLDED_AT_ONCE = 1024
 """Constants up to this many elements are folded as the graph is built, so front ends see them."""
@@ -67,6 +67,8 @@ def _fold_sizes(
     primitive: str, values: list[Any], shape: Any, dtype: DType, attributes: dict[str, Any]
 ) -> Data | None:
     """Shape arithmetic on symbolic values, which is what makes it vanish from the graph."""
+    if not (is_integer(dtype) or dtype == BOOL):
+        return None  # a size can choose between floats, but cannot be one
     if primitive == "gather" and all(index.dtype != object for index in values[1:]):
         return compute(primitive, values, shape, np.dtype(object), attributes)
     values = [value.astype(object) for value in values]
@@ -279,9 +281,15 @@ def windows(
 # Moving elements
 
 
+def _require_type_of(x: Array, other: Array, what: str) -> None:
+    if other.dtype != x.dtype:
+        raise ModelError(located(f"{what} must be {x.dtype}, like the data; got {other.dtype}"))
+
+
 @_primitive
 def pad(x: Array, fill: Array, *, before: Shape, shape: Shape) -> Array:
     """Places ``x`` at ``before`` in an array of ``shape`` that is otherwise the scalar ``fill``."""
+    _require_type_of(x, fill, "the padding")
     if shape == x.shape:
         return x
     if 0 in x.shape or uniform(x) is fill:
@@ -309,6 +317,7 @@ def gather(x: Array, *indices: Array) -> Array:
 def scatter(x: Array, updates: Array, *indices: Array, operation: str | None) -> Array:
     """A copy of ``x`` with ``updates`` stored at ``indices``, or combined there, in order."""
     assert updates.shape == indices[0].shape + x.shape[len(indices) :]
+    _require_type_of(x, updates, "the updates")
     return _emit("scatter", [x, updates, *indices], x.shape, x.dtype, operation=operation)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from nativert import ops
 from nativert.compiler import compile_graph
-from nativert_executor import ExecutionError, Executor
+from nativert_executor import ExecutionError, Executor, ModelError
 from tests.native import check, normal, traced, weight
 from tests.passes.test_control import count_to
 
@@ -145,3 +145,11 @@ def test_the_last_narrowed_element_is_stored_narrow(wide, narrow):
 
 def test_an_empty_weight_of_integers():
     check(lambda x: ops.matmul(x, weight(np.ones((0, 3), "i4"))), np.ones((5, 0), "i4"))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, y: ops.pad(x, [(1, 1)], y), lambda x, y: ops.scatter(x, [x], y)]
+)
+def test_elements_of_another_type_are_never_put_into_an_array(function):
+    with pytest.raises(ModelError, match="must be int64, like the data; got float32"):
+        traced(function, [np.arange(3), normal()])
