@@ -41,9 +41,16 @@ def run_beside_protected_pages():
             assert_close(actual, np.asarray(expected))
 
 
+def sum_short_rows_beside_a_protected_page():
+    a, b = normal(6, 6), normal(6)
+    executor = Executor(compile_graph(traced(ops.matmul, [a, b])).program)
+    assert_close(*executor.run(beside_protected_page(a, at_end=True), b), a @ b)
+
+
 def test_vector_tails_stay_inside_their_arrays():
     with Child() as child:
         assert child.call(run_beside_protected_pages) == (True, None)
+        assert child.call(sum_short_rows_beside_a_protected_page) == (True, None)
 
 
 def test_rows_are_gathered_from_beyond_four_gibibytes():

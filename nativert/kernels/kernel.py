@@ -15,7 +15,7 @@ from nativert.ir.sizes import Atom, Operation, Size, Symbol
 from nativert.kernels.elements import storage_type
 from nativert_executor.native.builder import Function
 from nativert_executor.native.target import Target
-from nativert_executor.native.values import ADDRESS, I32, I64, U64, Pointer, Value
+from nativert_executor.native.values import ADDRESS, BOOL, I32, I64, U64, Pointer, Value
 
 THREADS = Symbol("lanes", hint=1, least=1, ceiling=4096)
 """How many threads may be inside one kernel at once."""
@@ -46,6 +46,8 @@ class Kernel(Function):
     def __init__(self, target: Target) -> None:
         super().__init__(I32, ADDRESS, ADDRESS, I64, I64, I64)
         self.target = target
+        if "avx512f" not in target.features:  # only its masks have to be hidden from LLVM
+            self.unknown_true = self.constant(BOOL, 1)
         self._table, self._places, self.begin, self.end, self.thread = self.parameters
         self.arguments: dict[Storage | Symbol, int] = {}
         self.faults: list[str] = []

@@ -313,6 +313,8 @@ class Pointer:
             text = f"load {result}, {at}, align {1 if lanes > 1 else self.element.bits // 8 or 1}"
             return function.pure(result, text, at) if stable else function.effect(result, text)
         name, mask = self._masked("load", "gather", at, result, mask)
+        # LLVM merges a load into an operation under the same mask, and may split it off unmasked.
+        mask = mask & function.unknown_true if at.type.lanes == 1 else mask
         return function.call(name, result, at, mask, function.constant(result, 0), pure=stable)
 
     def store(self, index: Value | int, value: Operand, mask: Value | None = None) -> None:
