@@ -74,6 +74,7 @@ class Schedule:
         step = self.program.steps[at]
         faults = step.faults if isinstance(step, Kernel) else ()
         reason = faults[code - 1] if 0 < code <= len(faults) else f"it returned the status {code}"
+        reason = reason.removeprefix(f"{step.name}: ")
         return ExecutionError(f"step {step.name!r} failed: {reason}")
 
     def _needs_python(self, fork: int) -> bool:
