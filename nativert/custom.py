@@ -45,6 +45,8 @@ class Operator:
             refuse("an operator is defined inside a jitted function", "Define it outside.")
         if not callable(function):
             raise TypeError(f"op takes a function; got {function!r}")
+        if declared is None and _gives_nothing(function):
+            declared = hosts.Declaration([], [], writes_out=False)
         functools.update_wrapper(self, function, updated=())
         self._function, self._declared = function, declared
         self._name = getattr(function, "__name__", "an operator")
@@ -66,6 +68,11 @@ class Operator:
 
     def __nativert_lift__(self, place: Place) -> Any:
         return recording().same(place)
+
+
+def _gives_nothing(function: Any) -> bool:
+    """An operator that is only for its effects need not be run to learn its result."""
+    return getattr(function, "__annotations__", {}).get("return", ...) in (None, "None")
 
 
 async def _after(work: Any, result: Any) -> Any:
@@ -93,6 +100,7 @@ def op(
 
     It gets read-only arrays that are valid until it returns. Used bare, it is first run while
     compiling, which fixes the structure, dtypes and ranks of its result but not the lengths.
+    One that is annotated ``-> None`` needs no such run.
 
     Args:
         shape: The result's shape, with None for a length known only afterwards; or a list of

@@ -139,3 +139,32 @@ async def test_a_jitted_function_merges_requests_and_streams():
     counter = nativert.jit(lambda x, total: {"next": total + x})
     stream = counter.stream({"next": "total"}, {"total": X * 0})
     assert_same([stream.run({"x": X})["next"] for _ in range(2)], [X, X * 2])
+
+
+def test_an_operator_that_gives_nothing_is_not_run_by_warmup_or_an_untaken_branch():
+    seen = []
+
+    @nativert.op
+    def report(x) -> None:
+        seen.append(x.sum())
+
+    @nativert.jit(warmup=[{"x": -X}])
+    def function(x):
+        nativert.cond(x.sum() < 0, lambda: report(x), lambda: None)
+        return x + 1
+
+    function(X)
+    assert seen == []
+    function(-X)
+    assert seen == [-21]
+
+
+def test_an_object_with_a_pending_write_is_not_given_to_an_operator():
+    total = nativert.op(lambda state: state["sum"].sum())
+
+    def function(state, x):
+        state["sum"] += x
+        return total(state)
+
+    with pytest.raises(nativert.UnsupportedError, match=r"not see the write to state\['sum'\]"):
+        nativert.jit(function)({"sum": X.copy()}, X)

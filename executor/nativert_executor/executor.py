@@ -102,6 +102,11 @@ class Executor:
         """The size history and the newest plan, for the Program's arena buffers in order."""
         return self._pool.live
 
+    @property
+    def is_native(self) -> bool:
+        """Whether a run can do without Python. If not, `entry` declines every call."""
+        return self._schedule.is_native
+
     # Guards
 
     def accepts(self, *arrays: Any) -> bool:

@@ -19,6 +19,7 @@ from nativert.frontends.numpy import hosts, lifting, places, trees
 from nativert.frontends.numpy.capture import capture
 from nativert.frontends.numpy.places import ARGS, KWARGS, Binder, Check, Place
 from nativert.frontends.numpy.recording import Call, History, is_recording, native
+from nativert.frontends.numpy.replay import MustAwait, Outcome, Replay
 from nativert.frontends.source import TensorInfo
 from nativert.ir.graph import Array
 from nativert.model.base import Model, Names, Out
@@ -115,24 +116,24 @@ class JitModel(Model):
         while True:
             try:
                 return super()._obtain(request)
-            except hosts.MustAwait as needed:
+            except MustAwait as needed:
                 on_own_loop([needed.step], needed.resolve)
 
     async def _compile_async(self, request: Request) -> Match:
         while True:
             try:
                 return await super()._compile_async(request)
-            except hosts.MustAwait as needed:
+            except MustAwait as needed:
                 await needed.resolve()
 
     def _serve(self, request: Request, out: Out) -> Any:
         assert isinstance(request, _CallRequest)
-        with hosts.replaying(request.host_calls):
+        with Replay(request.host_calls):
             return super()._serve(request, out)
 
     async def _serve_async(self, request: Request, out: Out) -> Any:
         assert isinstance(request, _CallRequest)
-        with hosts.replaying(request.host_calls):
+        with Replay(request.host_calls):
             return await super()._serve_async(request, out)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -210,12 +211,12 @@ class _Note:
 @dataclass(frozen=True, slots=True)
 class _Entries(Entries):
     note: Any = None
-    native: Callable[..., Any] = decline
+    enter: Callable[..., Any] = decline
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         note = self.note
         inputs = note.bind(args, kwargs)
-        outputs = None if inputs is None else self.native(*inputs)
+        outputs = None if inputs is None else self.enter(*inputs)
         if outputs is None or note.is_one_array:
             return outputs
         result = note.present(outputs, args, kwargs)
@@ -234,7 +235,7 @@ class _CallRequest(Request):
     ) -> None:
         self._model, self._args, self._kwargs, self._finish = model, args, kwargs, finish
         self._copies: list[tuple[Any, Any]] = []
-        self.host_calls: list[hosts.Outcome] = []
+        self.host_calls: list[Outcome] = []
 
     def _roots(self) -> dict[Place, Any]:
         return {ARGS: self._args, KWARGS: self._kwargs}
@@ -284,7 +285,17 @@ class _CallRequest(Request):
         return self._finish(result) if self._finish else result
 
     def entries(self, note: _Note, executor: Executor, *, brief: bool) -> Entries:
-        return _Entries(note=note, native=executor.entry(single=note.is_one_array, brief=brief))
+        if executor.is_native or brief or note.written:
+            return _Entries(note=note, enter=executor.entry(single=note.is_one_array, brief=brief))
+
+        def enter(*inputs: Any) -> Any:
+            """The run needs Python, but not a request, which would test the guards twice more."""
+            if not executor.accepts(*inputs):
+                return None
+            outputs = executor.run(*inputs)
+            return outputs[0] if note.is_one_array else outputs
+
+        return _Entries(note=note, enter=enter)
 
 
 def _info(name: str, x: Array) -> TensorInfo:

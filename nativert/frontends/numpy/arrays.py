@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from nativert import ops
 from nativert.frontends.mutable import Mutable
 from nativert.frontends.numpy import layouts
+from nativert.frontends.numpy.functions.strides import strided
 from nativert.frontends.numpy.places import Place, applied
 from nativert.frontends.numpy.recording import Retry, recording, refuse
 from nativert.frontends.numpy.tensor import Memory, Tensor
@@ -77,13 +78,8 @@ def _span(*arrays: Data) -> Data:
 
 
 def _part(span: Mutable, shape: Sequence[int], offset: int, strides: Sequence[int]) -> Mutable:
-    def read(base: Array) -> Array:
-        index = ops.constant(offset // span.dtype.itemsize)
-        for axis, stride in enumerate(strides):
-            index = index + ops.positions(shape, axis) * (stride // span.dtype.itemsize)
-        return ops.gather(base, [index])
-
-    return span.view(read)
+    start, *steps = (n // span.dtype.itemsize for n in (offset, *strides))
+    return span.view(lambda base: strided(base, tuple(shape), tuple(steps), start))
 
 
 def write_back() -> None:

@@ -1,9 +1,11 @@
-"""Stand-ins for the caller's lists and dicts. Only what the function reads is guarded."""
+"""Stand-ins for the caller's lists, dicts and sets. Only what the function reads is guarded."""
 
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from typing import Any, NoReturn
 
 from nativert.frontends.numpy.conversion import Outside
@@ -12,8 +14,9 @@ from nativert.frontends.numpy.recording import recording, refuse
 from nativert.frontends.numpy.symbolic import Symbolic
 
 _CHANGES = frozenset(
-    """append clear extend insert move_to_end pop popitem remove reverse setdefault sort
-    update""".split()  # noqa: SIM905
+    """add append appendleft clear difference_update discard extend extendleft insert
+    intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort
+    symmetric_difference_update update""".split()  # noqa: SIM905
 )
 
 
@@ -35,7 +38,7 @@ class _Container(Outside):
         return recording().equal(applied(len, self.__place__))  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Any) -> Any:
-        raise NotImplementedError
+        raise TypeError(f"{self.__kind__.__name__!r} object is not subscriptable")
 
     def __setitem__(self, key: Any, value: Any) -> None:
         # `weights[i] += 1` stores the very array that it has just written to.
@@ -49,7 +52,7 @@ class _Container(Outside):
     def _change(self, *_: Any, **__: Any) -> NoReturn:
         refuse_change(self.__place__.text)
 
-    __delitem__ = __iadd__ = __imul__ = __ior__ = _change
+    __delitem__ = __iadd__ = __imul__ = __ior__ = __iand__ = __isub__ = __ixor__ = _change
 
     def __getattr__(self, name: str) -> Any:
         if name in _CHANGES and hasattr(self.__kind__, name):
@@ -59,9 +62,10 @@ class _Container(Outside):
         raise AttributeError(f"{self.__kind__.__name__!r} object has no attribute {name!r}")
 
     def copy(self) -> Any:
-        return dict(self) if isinstance(self, Dict) else self[:]
+        return self.__kind__(self)
 
-    __copy__ = copy
+    def __copy__(self) -> Any:
+        return self.copy()
 
     def __deepcopy__(self, memo: Any) -> Any:
         from copy import deepcopy
@@ -76,12 +80,17 @@ class _Container(Outside):
 
 
 class List(_Container, Sequence[Any]):
-    """Stands for a list."""
+    """Stands for a list or a deque."""
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return [self[index] for index in range(len(self))[key]]
         return self._lift(self.__place__.item(range(len(self))[key]))
+
+    def copy(self) -> Any:
+        if self.__kind__ is list:
+            return self[:]
+        return deque(self, self._lift(self.__place__.attribute("maxlen")))
 
     def __add__(self, other: Any) -> Any:
         return self[:] + other
@@ -95,9 +104,7 @@ class List(_Container, Sequence[Any]):
     __rmul__ = __mul__
 
 
-class Dict(_Container, Mapping[Any, Any]):
-    """Stands for a dict, or for another mapping of the standard library."""
-
+class _Keyed(_Container):
     def _key(self, key: Any) -> Any:
         if isinstance(key, tuple):
             return tuple(map(self._key, key))
@@ -108,6 +115,29 @@ class Dict(_Container, Mapping[Any, Any]):
     def __contains__(self, key: object) -> bool:
         place = applied(operator.contains, self.__place__, self._key(key))
         return recording().same(place)  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        keys = applied(tuple, self.__place__, text=f"the keys of {self.__place__.text}")
+        found = recording().equal(keys)
+        return (k if type(k) is str else self._lift(keys.item(i)) for i, k in enumerate(found))
+
+
+class Set(_Keyed, AbstractSet[Any]):
+    """Stands for a set or a frozenset."""
+
+    def _from_iterable(self, items: Any) -> Any:  # type: ignore[override]
+        return self.__kind__(items)
+
+    def __hash__(self) -> int:
+        return hash(self.copy())
+
+    def __getattr__(self, name: str) -> Any:
+        is_pure = name not in _CHANGES and not name.startswith("_")
+        return getattr(self.copy(), name) if is_pure else super().__getattr__(name)
+
+
+class Dict(_Keyed, Mapping[Any, Any]):
+    """Stands for a dict, or for another mapping of the standard library."""
 
     def __getitem__(self, key: Any) -> Any:
         place = self.__place__.item(self._key(key))
@@ -121,10 +151,11 @@ class Dict(_Container, Mapping[Any, Any]):
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
 
-    def __iter__(self) -> Iterator[Any]:
-        keys = applied(tuple, self.__place__, text=f"the keys of {self.__place__.text}")
-        found = recording().equal(keys)
-        return (k if type(k) is str else self._lift(keys.item(i)) for i, k in enumerate(found))
+    def __reversed__(self) -> Any:
+        return reversed(list(self))
+
+    def copy(self) -> Any:
+        return dict(self)
 
     def __or__(self, other: Any) -> Any:
         return {**self, **other}

@@ -14,7 +14,7 @@ from nativert.frontends.numpy.places import Place, applied
 from nativert.frontends.numpy.recording import recording, refuse
 from nativert.frontends.numpy.symbolic import Symbolic
 from nativert.frontends.numpy.tensor import Tensor
-from nativert.ir.dtypes import INT64, DType, is_native
+from nativert.ir.dtypes import FLOAT64, INT64, DType, is_native
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Shape, Size
 
@@ -48,6 +48,16 @@ def python_type(value: Any) -> type | None:
     return next((kind for kind in (bool, int, float) if isinstance(value, kind)), None)
 
 
+def kind_of(value: Any) -> type:
+    """The class of what a value stands for."""
+    if isinstance(value, Number | Tensor) and (kind := python_type(value)):
+        return kind
+    if isinstance(value, Tensor):
+        return value.dtype.type if value.is_scalar else np.ndarray
+    is_stand_in = isinstance(value, Outside) or hasattr(type(value), "__kind__")
+    return value.__kind__ if is_stand_in else type(value)
+
+
 def read(value: Any, dtype: DType | None = None) -> Array:
     """``np.asarray(value, dtype)``, as it is now."""
     if isinstance(value, Number):
@@ -79,8 +89,11 @@ def _has_symbols(value: Any) -> bool:
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | range):
         return any(isinstance(x, Symbolic | Outside) or _has_symbols(x) for x in value)
     if isinstance(value, Outside):
-        refuse(f"{value.__place__.text if value.__place__ else 'an object'} is not a NumPy array",
-               "Convert it with np.asarray before the call.")  # fmt: skip
+        name = value.__place__.text if value.__place__ else "an object"
+        refuse(
+            f"{name} is a {value.__kind__.__name__}, and not a plain NumPy array of numbers",
+            "Convert it with np.asarray.",
+        )
     return False
 
 
@@ -89,6 +102,16 @@ def tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor) and not value.is_scalar:
         return value
     return Tensor.new(read(value))
+
+
+def python_int(x: Array) -> Tensor:
+    """``int(x)``. It has 64 bits, so a value that needs more fails the run rather than wrapping."""
+    x = ops.reshape(x, ())
+    result = ops.cast(x, INT64)
+    if not np.can_cast(x.dtype, INT64):
+        fits = result >= 0 if x.dtype.kind == "u" else ops.absolute(ops.cast(x, FLOAT64)) < 2.0**63
+        ops.check(fits, "a NaN, an infinity or a number past 2**63 cannot be made a Python int")
+    return Tensor.weak(result)
 
 
 def promoted(*values: Any) -> list[Array]:

@@ -1,27 +1,22 @@
-"""Calls of the user's operators, as host steps.
-
-An operator that declares no results is run while compiling, to learn their dtypes and ranks. What
-it returned is kept, and the call that compiled is given that rather than running it again.
-"""
+"""Calls of the user's operators, as host steps."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nativert import ops
-from nativert.frontends.numpy import conversion, library, lifting, trees
-from nativert.frontends.numpy.conversion import Outside, python_type, read
-from nativert.frontends.numpy.places import held
+from nativert.frontends.numpy import conversion, lifting, trees
+from nativert.frontends.numpy.conversion import Outside, kind_of, python_type, read
+from nativert.frontends.numpy.places import Place, held
 from nativert.frontends.numpy.recording import MARK, recording, refuse
+from nativert.frontends.numpy.replay import MustAwait, Outcome, Replay, current
 from nativert.frontends.numpy.symbolic import Symbolic
 from nativert.frontends.numpy.tensor import Tensor
 from nativert.ir import tracing, values
@@ -44,63 +39,6 @@ class Declaration:
         if isinstance(dtype, list | tuple):
             return list(zip(shape, dtype, strict=True)), True
         return [(shape, dtype)], False
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """One call of an operator, made while compiling."""
-
-    function: Callable[..., Any]
-    operands: Sequence[Any]
-    result: Any
-
-    def is_of(self, function: Callable[..., Any], operands: Sequence[Any]) -> bool:
-        pairs = zip(self.operands, operands, strict=True)
-        return (
-            function is self.function
-            and len(operands) == len(self.operands)
-            and all(_alike(*p) for p in pairs)
-        )
-
-
-def _alike(a: Any, b: Any) -> bool:
-    if not isinstance(a, np.ndarray | np.floating | float) or np.shape(a) != np.shape(b):
-        return a is b or bool(np.array_equal(a, b))
-    a = np.asarray(a)
-    if a.dtype.kind != "f":
-        return np.array_equal(a, b)
-    # One was computed by NumPy and the other by kernels, which round differently.
-    scale = np.abs(a[np.isfinite(a)]).max(initial=0)
-    return np.allclose(a, b, rtol=1e-3, atol=1e-4 * scale, equal_nan=True)
-
-
-@dataclass
-class _Replay:
-    """While compiling, new calls are made at once and their outcomes join the ``log``."""
-
-    log: list[Outcome]
-    is_compiling: bool
-    used: set[Outcome] = field(default_factory=set)
-
-
-_replay: ContextVar[_Replay | None] = ContextVar("replay", default=None)
-
-
-@contextmanager
-def replaying(log: list[Outcome], *, is_compiling: bool = False) -> Iterator[None]:
-    """Inside, each outcome stands in for one call of its operator on the same operands."""
-    token = _replay.set(_Replay(log, is_compiling))
-    try:
-        yield
-    finally:
-        _replay.reset(token)
-
-
-class MustAwait(BaseException):
-    """Compiling needs the result of an async operator. Await `resolve`, then compile again."""
-
-    def __init__(self, step: Host, resolve: Callable[[], Any]) -> None:
-        self.step, self.resolve = step, resolve
 
 
 @dataclass(frozen=True)
@@ -139,7 +77,7 @@ class _Site:
 
     def recalled(self, operands: Sequence[Any], out: Any = None) -> Outcome | None:
         """The outcome of this call if it has been made. While compiling, it is made now."""
-        replay = _replay.get()
+        replay = current.get()
         if replay is None or not (replay.log or replay.is_compiling):
             return None
         key = [*operands, *trees.leaves(self.arguments)]
@@ -169,7 +107,7 @@ class _Site:
 
         if is_async(self.function):
             raise MustAwait(step, resolve)
-        with tracing.building(None), replaying([]), blamed(step):
+        with tracing.building(None), Replay([]), blamed(step):
             return keep(self.invoke(operands, out))
 
     def _arrays(self, result: Any) -> Any:
@@ -205,6 +143,16 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, Outside) and value.__place__ is not None
 
 
+def _require_unwritten(whole: Place) -> None:
+    """Writes reach the caller's arrays when the run ends, too late for an operator to see."""
+    for place, tensor in recording().arrays.items():
+        if tensor.memory.value is not tensor.memory.first and place.is_within(whole):
+            refuse(
+                f"an operator is given {whole.text}, and would not see the write to {place.text}",
+                "Give it that array as an argument of its own.",
+            )
+
+
 def call(function: Callable[..., Any], declared: Declaration | None, args: Any, kwargs: Any) -> Any:
     """Adds a call of an operator to the graph."""
     operands: list[Array] = []
@@ -216,6 +164,9 @@ def call(function: Callable[..., Any], declared: Declaration | None, args: Any, 
             if python_type(value) or getattr(value, "is_scalar", False):
                 convert = _python_number if python_type(value) else _numpy_scalar
         elif _is_whole(value):
+            _require_unwritten(value.__place__)
+            if recording().scopes:  # in a loop, a later write comes before the next pass's call
+                recording().afterwards.append(partial(_require_unwritten, value.__place__))
             operands.append(recording().input(value.__place__, is_opaque=True))
         elif callable(value):
             refuse(
@@ -245,7 +196,7 @@ def call(function: Callable[..., Any], declared: Declaration | None, args: Any, 
 
 
 def _is_rule(declared: Any) -> bool:
-    return callable(declared) and not issubclass(library.kind_of(declared), type)
+    return callable(declared) and not issubclass(kind_of(declared), type)
 
 
 def _is_traced(rule: Any) -> bool:
@@ -268,7 +219,7 @@ def _lengths(shape: Any) -> list[Any]:
 def _undeclared(site: _Site, step: Callable[..., Any], operands: list[Array]) -> Any:
     state = recording()
     firsts = {inner: outer for scope in state.scopes for inner, outer in scope.firsts.items()}
-    with replaying(state.call.host_calls, is_compiling=True):
+    with Replay(state.call.host_calls, is_compiling=True):
         outcome = site.recalled(values.examples(operands, firsts))
     assert outcome is not None
     samples = [np.asarray(leaf) for leaf in trees.leaves(outcome.result) if leaf is not None]

@@ -8,6 +8,7 @@ import enum
 import functools
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, FunctionType, GenericAlias, MethodType, ModuleType, UnionType
 from typing import Any
@@ -15,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from nativert.frontends.numpy import arrays, library, objects
-from nativert.frontends.numpy.containers import Dict, List
+from nativert.frontends.numpy.containers import Dict, List, Set
+from nativert.frontends.numpy.conversion import Outside
 from nativert.frontends.numpy.numbers import Live
 from nativert.frontends.numpy.places import Place, applied, held
 from nativert.frontends.numpy.recording import recording, refuse
@@ -38,7 +40,7 @@ def lift(place: Place) -> Any:
 def _lift(place: Place, value: Any) -> Any:
     state, kind = recording(), type(value)
     is_annotation = kind.__module__ == "typing" or kind in (GenericAlias, UnionType)
-    is_tag = isinstance(value, enum.Enum) and not _has_methods(kind)
+    is_tag = _is_of_tags(kind)
     if kind in _BY_IDENTITY or is_annotation or is_tag:
         return state.same(place)
     if isinstance(value, type | ModuleType) or library.owns(value):
@@ -52,8 +54,6 @@ def _lift(place: Place, value: Any) -> Any:
         return state.equal(place)
     if isinstance(value, np.generic) and is_native(value.dtype):
         return arrays.lift_scalar(place)
-    if kind in (set, frozenset):
-        return state.equal(applied(frozenset, place, text=place.text))
     if kind is slice:
         return slice(*(lift(place.attribute(name)) for name in ("start", "stop", "step")))
     if kind is tuple or objects.is_named_tuple(kind):
@@ -86,12 +86,17 @@ def _method(place: Place) -> Any:
     return getattr(lift(place.attribute("__self__")), name)
 
 
-def _has_methods(kind: type) -> bool:
+def _is_of_tags(kind: Any) -> bool:
+    """Whether it is an enum with no code to trace and no data that could change."""
+    if not isinstance(kind, enum.EnumMeta):
+        return False
     own = (base for base in kind.__mro__ if not library.is_standard(base.__module__))
     members = (raw for base in own for name, raw in vars(base).items() if name[0] != "_")
-    return any(
-        isinstance(raw, FunctionType | property | classmethod | staticmethod) for raw in members
-    )
+    if any(isinstance(m, FunctionType | property | classmethod | staticmethod) for m in members):
+        return False
+    tags: list[Any] = list(kind.__members__.values())
+    data = [x for tag in tags for name, x in vars(tag).items() if name != "__objclass__"]
+    return all(isinstance(x, (int, float, *_BY_IDENTITY, *_BY_VALUE, enum.Enum)) for x in data)
 
 
 def _fixed(place: Place, value: Any) -> Any:
@@ -100,7 +105,7 @@ def _fixed(place: Place, value: Any) -> Any:
         return objects.Instance(place, type(value))
     if isinstance(value, type) and issubclass(value, BaseException):
         return value
-    if isinstance(value, enum.EnumMeta) and not _has_methods(value):
+    if _is_of_tags(value):
         return value
     return library.stand_in(value) if library.owns(value) else objects.Class(place, type(value))
 
@@ -113,8 +118,10 @@ def _mutable(place: Place, value: Any) -> Any:
         if is_native(value.dtype):
             return arrays.lift_array(place)
         recording().equal(place.attribute("dtype"))
-    if kind is list:
+    if kind in (list, deque):
         return List(place, lift)
+    if kind in (set, frozenset):
+        return Set(place, lift)
     if isinstance(value, Mapping) and library.is_standard(kind.__module__):
         return Dict(place, lift)
     return (objects.Function if kind is FunctionType else objects.Instance)(place, kind)
@@ -122,14 +129,24 @@ def _mutable(place: Place, value: Any) -> Any:
 
 def _cached(place: Place, /, *args: Any, **kwargs: Any) -> Any:
     """A function under `functools.cache` gives what it gave before, so the guards ask it."""
-    function: Callable[..., Any] = recording().same(place)
-    bound = functools.partial(function, *library.real(args), **library.real(kwargs))
-    key = function, bound.args, *bound.keywords.items()
+
+    def operand(value: Any) -> Place:
+        if isinstance(value, Outside) and value.__place__ is not None:
+            return value.__place__
+        value = library.real(value)
+        return recording().call.cache_keys.setdefault((repr(value), value), held(value))
+
     try:
-        known = recording().call.cached_calls
-        return lift(known.setdefault(key, applied(bound, text=f"{place.text}(...)")))
+        operands = map(operand, (tuple(kwargs), *args, *kwargs.values()))
+        return lift(applied(_with_keywords, place, *operands, text=f"{place.text}(...)"))
     except TypeError as error:
         refuse(f"{place.text} cannot be called with these arguments ({error})")
+
+
+def _with_keywords(function: Callable[..., Any], names: tuple[str, ...], *values: Any) -> Any:
+    """Calls with the last values as keywords."""
+    count = len(values) - len(names)
+    return function(*values[:count], **dict(zip(names, values[count:], strict=True)))
 
 
 def builtin(name: str) -> Any:
@@ -142,4 +159,8 @@ def import_module(*args: Any, **kwargs: Any) -> Any:
     """``__import__``, which libraries' C code also finds here while a traced frame is running."""
     module, caller = builtins.__import__(*args, **kwargs), sys._getframe(1)
     is_statement = caller.f_code.co_code[caller.f_lasti] == _IMPORT_NAME
-    return lift(held(module, module.__name__)) if is_statement else module
+    if not is_statement:
+        return module
+    name = module.__name__
+    is_listed = sys.modules.get(name) is module
+    return lift(held(sys.modules, "sys.modules").item(name, name) if is_listed else held(module))

@@ -6,23 +6,19 @@ methods and properties are traced, and data is guarded.
 
 from __future__ import annotations
 
-import dis
 import inspect
 import operator
-import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
-from types import CellType, CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
-from nativert.frontends.numpy import lifting
+from nativert.frontends.numpy import closures, lifting
 from nativert.frontends.numpy.containers import Dict, List, refuse_change
 from nativert.frontends.numpy.conversion import Outside
 from nativert.frontends.numpy.places import Place, applied, held
-from nativert.frontends.numpy.recording import MARK, recording, refuse
+from nativert.frontends.numpy.recording import is_asked_by_user, recording, refuse
 from nativert.frontends.numpy.symbolic import ARITHMETIC, COMPARISONS, UNARY, Symbolic
 
 _MISSING = object()
@@ -48,6 +44,7 @@ def _member(kind: type, name: str, instance: Any = None, after: type | None = No
     kinds = kind.__mro__[kind.__mro__.index(after) + 1 :] if after else kind.__mro__
     owner = _owner(kinds, name)
     if owner is None:
+        recording().same(applied(hasattr, held(kind), name))
         return _MISSING
     raw, place = vars(owner)[name], held(owner if after else kind).attribute(name)
     outside = None if instance is None else instance.__place__
@@ -112,8 +109,7 @@ class Instance(Outside):
 
     def __getattribute__(self, name: str) -> Any:
         if name == "__class__":  # the tracer's own `isinstance` must not be misled
-            is_user = MARK in sys._getframe(1).f_globals
-            return lifting.lift(held(self.__kind__)) if is_user else type(self)
+            return lifting.lift(held(self.__kind__)) if is_asked_by_user() else type(self)
         return object.__getattribute__(self, name) if name in _OWN else _attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -130,19 +126,19 @@ class Instance(Outside):
 
     def __bool__(self) -> bool:
         for name in ("__bool__", "__len__"):
-            if _owner(self.__kind__.__mro__, name):
-                return bool(_member(self.__kind__, name, self)())
+            if (method := _member(self.__kind__, name, self)) is not _MISSING:
+                return bool(method())
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        if _owner(self.__kind__.__mro__, "__iter__"):
-            return _member(self.__kind__, "__iter__", self)()  # type: ignore[no-any-return]
+        if (method := _member(self.__kind__, "__iter__", self)) is not _MISSING:
+            return method()  # type: ignore[no-any-return]
         sequence: Any = self
         return (sequence[i] for i in range(len(sequence)))
 
     def __contains__(self, item: Any) -> bool:
-        if _owner(self.__kind__.__mro__, "__contains__"):
-            return bool(_member(self.__kind__, "__contains__", self)(item))
+        if (method := _member(self.__kind__, "__contains__", self)) is not _MISSING:
+            return bool(method(item))
         return item in list(self)
 
 
@@ -156,7 +152,9 @@ def _forward(name: str, is_operator: bool) -> None:
             return NotImplemented
         if owner is None:
             raise TypeError(f"{self.__kind__.__name__!r} object has no {name}")
-        return _member(self.__kind__, name, self)(*args, **kwargs)
+        result = _member(self.__kind__, name, self)(*args, **kwargs)
+        is_number = name in ("__index__", "__int__", "__float__", "__hash__")
+        return result.concrete() if is_number and isinstance(result, Symbolic) else result
 
     setattr(Instance, name, method)
 
@@ -240,74 +238,5 @@ class Function(Instance):
         fields = _own_fields(self)
         if "copy" not in fields:
             assert self.__place__ is not None
-            fields["copy"] = _substituted(self.__place__)
+            fields["copy"] = closures.substituted(self.__place__)
         return fields["copy"](*args, **kwargs)
-
-
-def _substituted(place: Place) -> Callable[..., Any]:
-    state = recording()
-    code = state.same(place.attribute("__code__"))
-    _inspect(code)
-    cells = [CellType() for _ in code.co_freevars]
-    for index, (name, cell) in enumerate(zip(code.co_freevars, cells, strict=True)):
-        contents = place.attribute("__closure__").item(index).attribute("cell_contents", name)
-        with suppress(ValueError):  # the variable has no value yet
-            state.value(contents)
-            cell.cell_contents = value = lifting.lift(contents)
-            state.afterwards.append(partial(_require_unchanged, name, cell, value))
-    namespace = _namespace(held(state.same(place.attribute("__globals__")), "globals()"))
-    defaults = lifting.lift(place.attribute("__defaults__"))
-    function = FunctionType(code, namespace, code.co_name, defaults, tuple(cells))
-    if code.co_kwonlyargcount:
-        function.__kwdefaults__ = dict(lifting.lift(place.attribute("__kwdefaults__")) or {})
-    return function
-
-
-def _require_unchanged(name: str, cell: CellType, value: Any) -> None:
-    if cell.cell_contents is not value:
-        refuse_change(f"the nonlocal variable {name}")
-
-
-def _inspect(code: CodeType) -> None:
-    """``is`` cannot be intercepted, so its presence is looked for."""
-    steps = list(dis.get_instructions(code))
-    if any(step.opname == "IS_OP" for step in steps):
-        recording().compares_identity = True
-        if any(a.argval == "dtype" and b.argval == "type" for a, b in pairwise(steps)):
-            refuse(
-                f"{code.co_name} may compare a dtype's type with `is`", "Compare dtypes with ==."
-            )
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            _inspect(inner)
-
-
-class _Globals(dict[str, Any]):
-    """Python looks here, as among its built-ins, for each global that a function reads."""
-
-    def __init__(self, place: Place) -> None:
-        super().__init__(__import__=lifting.import_module)
-        self._place = place
-
-    def __missing__(self, name: str) -> Any:
-        if name in self._place.held:
-            return lifting.lift(self._place.item(name, name))
-        recording().same(applied(operator.contains, self._place, name))
-        return lifting.builtin(name)
-
-
-def _namespace(place: Place) -> dict[str, Any]:
-    state = recording()
-    if place not in state.namespaces:
-        fallback = _Globals(place)
-        fixed = {name: place.held.get(name) for name in ("__name__", "__package__", "__spec__")}
-        fixed |= {MARK: True, "__builtins__": fallback}
-        namespace = state.namespaces[place] = dict(fixed)
-
-        def require_unchanged() -> None:
-            for name in namespace.keys() - fixed.keys():
-                if name not in place.held or namespace[name] is not fallback[name]:
-                    refuse_change(f"the global variable {name}")
-
-        state.afterwards.append(require_unchanged)
-    return state.namespaces[place]

@@ -41,6 +41,10 @@ class Place:
         """Whether the caller passed it, alone or in a container."""
         return self.kind == "root" or (self.kind == "item" and self.parts[0].is_argument)
 
+    def is_within(self, other: Place) -> bool:
+        """Whether it is reached by way of the other."""
+        return any(part == other or part.is_within(other) for part in self.parts)
+
     def find(self, known: dict[Place, Any]) -> Any:
         """Its value. ``known`` starts with the roots, and keeps all that is found."""
         if self not in known:

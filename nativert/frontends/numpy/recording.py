@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from traceback import walk_stack
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -65,7 +67,8 @@ class Call:
     inputs: dict[Place, tracing.Argument] = field(default_factory=dict)
     overlapping: list[tuple[Place, ...]] = field(default_factory=list)
     host_calls: list[Any] = field(default_factory=list)
-    cached_calls: dict[Any, Place] = field(default_factory=dict)
+    cache_keys: dict[Any, Place] = field(default_factory=dict)
+    """One place for each value given to a cached function, the same in every pass."""
     replaced: dict[Weight, Weight] = field(default_factory=dict)
 
 
@@ -167,17 +170,31 @@ def recording() -> Recording:
     return found
 
 
+def is_asked_by_user() -> bool:
+    """Whether traced code, and not the tracer, called the function that calls this."""
+    return MARK in sys._getframe(2).f_globals
+
+
+def _traced_frames() -> Iterator[FrameType]:
+    """The innermost first."""
+    return (frame for frame, _ in walk_stack(sys._getframe()) if MARK in frame.f_globals)
+
+
+def _line(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
 def user_line() -> str:
     """The file and line that the traced function has reached."""
-    frame: Any = sys._getframe()
-    while frame and MARK not in frame.f_globals:
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+    return next(map(_line, _traced_frames()), "")
 
 
 def refuse(problem: str, advice: str = USE_AN_OPERATOR) -> NoReturn:
     """Ends the compile, with the user's line and what to do instead."""
-    line, state = user_line(), recording()
-    error = UnsupportedError(f"{line}{': ' if line else ''}{problem}. {advice}")
+    state, frames = recording(), list(_traced_frames())
+    # The innermost line may be deep in a library, so the jitted function's own is given too.
+    lines = dict.fromkeys(map(_line, frames[-1:] + frames[:1]))
+    where = f"{', which leads to '.join(lines)}: " if lines else ""
+    error = UnsupportedError(f"{where}{problem}. {advice}")
     state.failure = state.failure or error
     raise error

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from nativert.frontends.numpy.recording import recording, refuse, user_line
+from nativert.frontends.numpy.recording import is_asked_by_user, recording, refuse, user_line
 from nativert.ir import tracing
 from nativert_executor.errors import Error
 
@@ -53,6 +53,10 @@ class Symbolic:
     def concrete(self) -> Any:
         """The real value, under a guard. It is refused if it depends on an array's data."""
         raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return call(type, self) if is_asked_by_user() else type(self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if method == "__call__":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from nativert.frontends.mutable import Mutable, Storage
 from nativert.frontends.numpy.layouts import DENSE, Layout
 from nativert.frontends.numpy.numbers import length
 from nativert.frontends.numpy.places import Place
-from nativert.frontends.numpy.recording import Retry, recording, refuse
+from nativert.frontends.numpy.recording import Retry, is_asked_by_user, recording, refuse
 from nativert.frontends.numpy.symbolic import ARITHMETIC, Symbolic, call
 from nativert.ir import sizes, tracing, values
 from nativert.ir.dtypes import DType
@@ -38,9 +39,15 @@ class Memory(Storage):
             refuse("an array made in a branch, loop or fork is used outside it", "Return it.")
         if self.is_in_doubt:
             refuse(
-                "an array was written after a reshape that NumPy may or may not have copied",
-                "Call .copy() before reshaping.",
+                "an array was written after a call, such as a reshape, that may or may not have "
+                "copied it",
+                "Give that call a .copy().",
             )
+
+    def may_be(self, other: Memory) -> None:
+        """Notes that a write to either leaves the other unknown."""
+        self.perhaps.append(other)
+        other.perhaps.append(self)
 
     def prepare_write(self) -> None:
         state = recording()
@@ -133,7 +140,10 @@ class Tensor(Symbolic):
 
     def operate(self, function: Callable[..., Any], *operands: Any) -> Any:
         is_sequence = any(isinstance(x, list | tuple) for x in operands)
-        if any(x is None or isinstance(x, str) for x in operands) or (self.is_weak and is_sequence):
+        is_foreign = any(x is None or isinstance(x, str) for x in operands)
+        if is_foreign and function in (operator.eq, operator.ne) and not self.is_scalar:
+            return call(np.full, self.shape, function is operator.ne)
+        if is_foreign or (self.is_weak and is_sequence):
             return NotImplemented
         return call(function, *operands)
 
@@ -141,6 +151,8 @@ class Tensor(Symbolic):
         return np.array(self.concrete(), dtype)
 
     def __repr__(self) -> str:
+        if is_asked_by_user():
+            return repr(self.concrete())
         return f"<traced {self.dtype}{tracing.describe(self.mutable.shape)}>"
 
     def __getattr__(self, name: str) -> Any:
@@ -148,9 +160,13 @@ class Tensor(Symbolic):
             return lambda *args, **kwargs: call(getattr(np, name), self, *args, **kwargs)
         if name.startswith("__") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        if not callable(getattr(np.ndarray, name)):
-            refuse(f"ndarray.{name} cannot be compiled")
-        return lambda *args, **kwargs: call(getattr(np.ndarray, name), self, *args, **kwargs)
+        member = getattr(np.ndarray, name)
+        return partial(call, member, self) if callable(member) else call(member, self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(np.ndarray):
+            refuse(f"assigning to ndarray.{name} cannot be compiled", "Use reshape, or a[...] =.")
+        object.__setattr__(self, name, value)
 
     @property
     def dtype(self) -> DType:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from nativert.frontends.numpy import objects
@@ -31,13 +32,15 @@ class Node:
             return self.kind(zip(self.keys, children, strict=True))
         if issubclass(self.kind, list | tuple):
             return getattr(self.kind, "_make", self.kind)(children)
+        if self.kind is SimpleNamespace:
+            return self._filled(SimpleNamespace(), children)
         return self._filled(object.__new__(self.kind), children)
 
     def build_traced(self, *children: Any) -> Any:
         """The container as a traced function must see it."""
         if objects.is_named_tuple(self.kind):
             return objects.named_tuple(self.kind)._make(children)
-        if issubclass(self.kind, dict | list | tuple):
+        if issubclass(self.kind, dict | list | tuple | SimpleNamespace):
             return self.build(*children)
         return self._filled(objects.Instance(None, self.kind), children)
 
@@ -56,7 +59,8 @@ def split(value: Any) -> tuple[Node, list[Any]] | None:
     if isinstance(value, dict | Dict):
         return Node(dict if kind is Dict else kind, tuple(value)), list(value.values())
     kind = value.__kind__ if kind is objects.Instance else kind
-    if type(value) is objects.Instance and value.__place__ is None:
+    is_made = type(value) is objects.Instance and value.__place__ is None
+    if is_made or type(value) is SimpleNamespace:
         names = tuple(vars(value))
     elif dataclasses.is_dataclass(kind) and not isinstance(value, Symbolic):
         names = tuple(field.name for field in dataclasses.fields(kind))

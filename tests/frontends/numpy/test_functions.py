@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
+import nativert
 from nativert.frontends.numpy.functions.ufuncs import MATHS
 from tests.frontends.numpy.agreement import agrees, interpreted
 
@@ -54,6 +55,16 @@ def writes_through_reshapes(x, y, n):
     y[n.max() :] = 0
     x[:, y > 0] = y[y > 0]
     return results
+
+
+def writes_flat(x, y, n):
+    x.T.flat[::3] += 1
+    n.flat[:5] = [7, 8]
+    np.place(x, n > 0, y[:3].astype(x.dtype))
+    zeros = np.zeros(4)
+    view = as_strided(zeros, (2,), (16,))
+    zeros += y
+    return view
 
 
 ROWS = [
@@ -157,6 +168,15 @@ ROWS = [
     lambda x, y, n: (np.insert(y, 1, 5), np.insert(x, -1, y, 0), np.insert(n, 2, [7, 8, 9], 1)),
     lambda x, y, n: (np.ravel_multi_index((n, n), x.shape), np.apply_along_axis(np.diag, 0, x)),
     lambda x, y, n: (x[x.sum() > 0], y[True], x[np.array(1)], y[0].T, y[0][...]),
+    lambda x, y, n: (x == None, y != "auto", any(y > 0), all(y > 0), np.iterable(y[0])),  # noqa: E711
+    lambda x, y, n: (hasattr(x, "read"), getattr(x, "layout", 3), x.__class__.__name__),
+    lambda x, y, n: (x.item(5), n.item(1, 2), x.T.flat[1:5], x.strides, np.r_[0:2, y]),
+    lambda x, y, n: (np.diagflat(y), x[np.triu_indices_from(x, 1)], np.asarray_chkfinite(x)),
+    lambda x, y, n: np.where(x > 0, n.astype(np.uint8), -1),
+    lambda x, y, n: as_strided(y, (len(y) - 1, 2), y.strides * 2),
+    lambda x, y, n: np.nanmedian(np.where(n > 0, x, np.nan), axis=1, keepdims=True),
+    lambda x, y, n: (np.nanpercentile(np.where(n > 0, x, np.nan), [10, 75], 0), np.nanmedian(n)),
+    writes_flat,
     assigns,
     scatters,
     writes_by_function,
@@ -164,6 +184,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: f"line {row.__code__.co_firstlineno}")
 def test_each_use_matches_numpy(row):
     agrees(row, X, Y, N)
@@ -201,3 +222,12 @@ def test_scipy_functions_match():
         )
 
     agrees(function, X)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30, np.uint64(2**63)])
+def test_a_python_int_that_needs_more_than_64_bits_fails_rather_than_wraps(value):
+    function = nativert.jit(lambda x: int(x[0]))
+    assert function(np.full(1, 3, type(value))) == 3
+    with pytest.raises(nativert.ExecutionError, match=r"failed: a NaN.*Python int"):
+        function(np.array([value]))

@@ -4,12 +4,11 @@ import dataclasses
 import enum
 import functools
 import gc
-import logging
 import os
 import pickle
-import random
-import time
+import sys
 import weakref
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -21,7 +20,7 @@ import nativert
 from tests.frontends.numpy.agreement import agrees, assert_same
 
 X = np.arange(6.0).reshape(2, 3)
-WEIGHTS, SCALE, CALLS = np.ones(3), 2, 0
+WEIGHTS, SCALE = np.ones(3), 2
 
 
 def follows(function, *changes, args=(X,)):
@@ -344,64 +343,84 @@ def test_the_environment_is_followed(monkeypatch):
     follows(lambda x: x + int(os.environ.get("GAIN", 0)), lambda: monkeypatch.setenv("GAIN", "3"))
 
 
-GENERATOR, LOG, SEEN = np.random.default_rng(0), logging.getLogger(__name__), []
+def test_the_members_of_sets_deques_and_enums_are_followed():
+    class Stage:
+        gain = 2
+
+    class Mean(enum.Enum):
+        IMAGES = [1.0, 2.0, 3.0]  # noqa: RUF012
+
+    stage, tags, recent = Stage(), {1}, deque([X], maxlen=2)
+    stages = {stage}
+
+    def function(x):
+        assert isinstance(tags, set)
+        x = x * sum(each.gain for each in stages) + sum(recent.copy()) - Mean.IMAGES.value
+        return x + (5 in tags) + len(tags.union([1]) - {5})
+
+    follows(
+        function,
+        lambda: setattr(stage, "gain", 3),
+        lambda: tags.add(5),
+        lambda: tags.add(6),
+        lambda: recent.append(X),
+        lambda: Mean.IMAGES.value.reverse(),
+    )
 
 
-def counts(x):
-    global CALLS
-    CALLS += 1
+def test_what_a_class_gains_and_what_an_import_finds_are_followed(monkeypatch):
+    class Settings:
+        pass
+
+    settings = Settings()
+    monkeypatch.setitem(sys.modules, "a_plugin", SimpleNamespace(__name__="a_plugin", gain=2))
+
+    def function(x):
+        import a_plugin
+
+        return (x if settings else -x) * getattr(Settings(), "gain", 1) * a_plugin.gain
+
+    follows(
+        function,
+        lambda: setattr(Settings, "gain", 5),
+        lambda: setattr(Settings, "__len__", lambda _: 0),
+        lambda: sys.modules.update(a_plugin=SimpleNamespace(__name__="a_plugin", gain=3)),
+    )
 
 
-def strict(x):
-    with np.errstate(divide="raise"):
-        return 1 / x
+def test_a_cached_method_is_asked_in_each_call():
+    class Filter:
+        gain = 2
+
+        @functools.cache  # noqa: B019
+        def window(self, length, *, dtype):
+            return np.full(length, self.gain, dtype)
+
+    def change():
+        Filter.gain = 3
+        Filter.window.cache_clear()
+
+    follows(lambda x, f: x * f.window(x.shape[1], dtype=np.int8), change, args=(X, Filter()))
 
 
-def swallows(x):
-    try:
-        return x + time.time()
-    except Exception:
-        return x
+def test_what_asarray_converts_is_read_afresh():
+    class Table:
+        rows = X.copy()
+
+        def __array__(self, dtype=None, copy=None):
+            return self.rows * 2
+
+    table, masked = Table(), np.ma.array(X.copy(), mask=X > 2)
+    jitted = follows(
+        lambda t, m: np.asarray(t, np.float32) + np.array(m),
+        lambda: table.rows.fill(1),
+        lambda: masked.data.fill(7),
+        args=(table, masked),
+    )
+    assert jitted.statistics().compiles == 1
 
 
-def reshapes_blindly(x):
-    picked = x[:, x[0] > 0]
-    picked.reshape(-1)[0] = 1
-    return picked
-
-
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (lambda x: x + np.random.rand(3), r"guards.py:\d+: .*rand.*nativert.op"),
-        (lambda x: x + np.random.default_rng().normal(), "default_rng.*nativert.op"),
-        (lambda x: x + GENERATOR.normal(), "GENERATOR.normal.*nativert.op"),
-        (lambda x: x + random.random(), "random.*nativert.op"),
-        (lambda x: x + time.perf_counter(), "time.perf_counter"),
-        (lambda x: print(x), "print"),
-        (lambda x: LOG.info("called"), "info"),
-        (lambda x: np.load("weights.npy"), "np.load"),
-        (lambda x: SEEN.append(x), "changes SEEN"),
-        (lambda x: setattr(LOG, "x", x), "changes LOG.x"),
-        (lambda x: x if x.sum() > 0 else -x, r"guards.py:\d+: .*nativert.cond.*while_loop"),
-        (lambda x: np.linalg.svd(x), r"guards.py:\d+: np.linalg.svd cannot be compiled"),
-        (lambda x: x.tobytes(), "ndarray.tobytes"),
-        (lambda x: x * 1j, "complex128"),
-        (counts, "global variable CALLS"),
-        (strict, "floating-point errors"),
-        (swallows, "time.time"),
-        (reshapes_blindly, "may or may not have copied"),
-    ],
-)
-def test_what_cannot_be_followed_is_refused(function, message):
-    with pytest.raises(nativert.UnsupportedError, match=message):
-        nativert.jit(function)(X)
-    assert (CALLS, SEEN) == (0, [])
-
-
-def test_a_raising_errstate_around_a_call_is_refused():
-    function = nativert.jit(lambda x: 1 / x)
-    for _ in range(3):
-        function(X)
-    with np.errstate(divide="raise"), pytest.raises(nativert.UnsupportedError, match="errstate"):
-        function(X)
+def test_ordinary_containers_behave_as_themselves():
+    result = nativert.jit(lambda x: SimpleNamespace(twice=x * 2))(X)
+    assert_same(vars(result), {"twice": X * 2})
+    agrees(lambda x, rows, table: (x[rows], list(reversed(table))), X, [], {"a": 1, "b": 2})

@@ -9,6 +9,7 @@ from nativert.frontends.numpy.functions import (
     reductions,
     sorting,
     special,
+    strides,
     ufuncs,
     views,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "reductions",
     "sorting",
     "special",
+    "strides",
     "ufuncs",
     "views",
 ]

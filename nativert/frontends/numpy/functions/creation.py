@@ -43,6 +43,14 @@ def _asarray(a: Any, dtype: DType | None = None, order: Any = None, *, copy: Any
     return _array(a, dtype, copy=copy, order=order)
 
 
+@creates(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: DType | None = None, order: Any = None) -> Tensor:
+    result = _asarray(a, dtype, order)
+    if result.dtype.kind == "f":
+        ops.check(ops.all(ops.is_finite(result.read())), "array must not contain infs or NaNs")
+    return result
+
+
 @creates(np.ascontiguousarray)
 def _ascontiguousarray(a: Any, dtype: DType | None = None) -> Tensor:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
@@ -72,9 +80,13 @@ def _astype(
 
 
 @creates(np.ndarray.item)
-def _item(x: Array) -> Tensor:
-    wide = {"b": x.dtype, "i": INT64, "u": INT64}.get(x.dtype.kind, FLOAT64)
-    return Tensor.weak(ops.cast(ops.reshape(x, ()), wide))
+def _item(x: Array, *index: Any) -> Tensor:
+    if index:
+        is_flat = len(index) == 1 and not isinstance(index[0], tuple)
+        x = read(Tensor.new(ops.flatten(x) if is_flat else x)[index if index[1:] else index[0]])
+    if x.dtype.kind in "iu":
+        return conversion.python_int(x)
+    return Tensor.weak(ops.cast(ops.reshape(x, ()), x.dtype if x.dtype.kind == "b" else FLOAT64))
 
 
 @creates(np.ndarray.tolist)
@@ -207,6 +219,21 @@ def _diag(v: Tensor, k: int = 0) -> Any:
     return ops.where(ops.equal(_above(row.shape * 2), k), row, 0)
 
 
+@creates(np.diagflat)
+def _diagflat(v: Array, k: int = 0) -> Any:
+    return _diag(Tensor.new(ops.flatten(v)), k)
+
+
+def _indices_from(function: Any, arr: Tensor, k: int = 0) -> Any:
+    """Only the array's shape matters."""
+    blank = np.empty(tuple(map(int, arr.shape)), "V0")
+    return tuple(map(read, function(blank, k) if k else function(blank)))
+
+
+for _function in (np.triu_indices_from, np.tril_indices_from, np.diag_indices_from):
+    creates(_function)(partial(_indices_from, _function))
+
+
 @creates(np.fill_diagonal)
 def _fill_diagonal(a: Tensor, val: Any) -> None:
     ops.require(a.ndim == 2, "np.fill_diagonal can be compiled only for a matrix")
@@ -270,6 +297,11 @@ def _isscalar(element: Any) -> bool:
         if isinstance(element, Tensor)
         else isinstance(element, Symbolic) or np.isscalar(element)
     )
+
+
+@creates(np.iterable)
+def _iterable(y: Any) -> bool:
+    return bool(getattr(y, "ndim", 0)) if isinstance(y, Symbolic) else np.iterable(y)
 
 
 @creates(np.result_type)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from nativert import ops
-from nativert.frontends.numpy.conversion import common, promoted, python_type, read
+from nativert.frontends.numpy.conversion import common, promoted, python_int, python_type, read
 from nativert.frontends.numpy.functions.table import implements, store
 from nativert.frontends.numpy.functions.ufuncs import compute, elementwise
 from nativert.frontends.numpy.recording import refuse
 from nativert.frontends.numpy.symbolic import Symbolic
 from nativert.frontends.numpy.tensor import Tensor
-from nativert.ir.dtypes import BOOL, FLOAT64, INT64, is_float
+from nativert.ir.dtypes import BOOL, FLOAT64, is_float
 from nativert.ir.graph import Array
 from nativert.ops import Axes
 from nativert.ops.sets import searchsorted
@@ -28,7 +28,9 @@ def floating(x: Array) -> Array:
 def _where(condition: Array, *choices: Any) -> Any:
     if not choices:
         return tuple(ops.nonzero(condition))
-    return ops.where(condition, *promoted(*choices))
+    dtype = promoted(*(0 if python_type(x) is int else x for x in choices))[0].dtype
+    # Unlike a ufunc, it wraps a Python int that the dtype cannot hold.
+    return ops.where(condition, *(ops.cast(read(x), dtype) for x in choices))
 
 
 @implements(np.select, gives_scalars=False)
@@ -75,7 +77,7 @@ def _round(a: Array, decimals: int = 0) -> Array:
 @implements(round)
 def _python_round(number: Any, ndigits: int | None = None) -> Any:
     if ndigits is None:
-        return Tensor.weak(ops.cast(_round(read(number)), INT64))
+        return python_int(_round(read(number)))
     if python_type(number):  # Python rounds the decimal value exactly
         return round(number.concrete(), ndigits)
     return _round(read(number), ndigits)

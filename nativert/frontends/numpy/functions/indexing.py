@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +59,7 @@ def _item(item: Any) -> Any:
         return item
     if isinstance(item, np.integer) or (python_type(item) is int and not isinstance(item, Tensor)):
         return conversion.size(item)
-    index = read(item, INT64 if isinstance(item, list | tuple) and not item else None)
+    index = read(item, INT64 if isinstance(item, Sequence) and not item else None)
     if index.dtype.kind not in "biu":
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
     known = None if _is_fancy(index) else literal(index)
@@ -264,6 +265,15 @@ def _putmask(a: Tensor, mask: Array, values: Any) -> None:
     old, pool = a.read(), ops.flatten(read(values, a.dtype))
     cycled = ops.reshape(ops.gather(pool, [ops.iota(old.size) % pool.size]), old.shape)
     a.write(ops.where(ops.reshape(mask, old.shape), cycled, old))
+
+
+@implements(np.place)
+def _place(arr: Tensor, mask: Array, vals: Any) -> None:
+    old, pool = ops.flatten(arr.read()), ops.flatten(read(vals, arr.dtype))
+    chosen = ops.reshape(ops.cast(mask, BOOL), old.shape)
+    turns = ops.scan("add", ops.cast(chosen, INT64), 0) - 1
+    new = ops.where(chosen, ops.gather(pool, [turns % pool.size]), old)
+    arr.write(ops.reshape(new, arr.mutable.shape))
 
 
 @implements(np.put, np.ndarray.put)

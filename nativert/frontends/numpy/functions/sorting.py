@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -60,37 +61,43 @@ def _lexsort(keys: list[Array]) -> Array:
 
 
 def _order_statistic(
-    a: Array, fraction: Array, axis: Axes, keepdims: bool, method: str = "linear"
+    a: Array, fraction: Array, axis: Axes, keepdims: bool, method: str, skips_nan: bool
 ) -> Array:
     axes = ops.all_axes(axis, a.ndim)
     moved, count = ops.move_axes(a, axes, range(len(axes))), ops.count(a, axes)
     ops.require(count >= 1, "an array with no elements has no quantiles")
     ordered = ops.sort(ops.reshape(moved, (count, *moved.shape[len(axes) :])), 0)
-    place = ops.cast(fraction, FLOAT64) * (count - 1)
-    rounding = {"lower": ops.floor, "higher": ops.ceil, "nearest": ops.rint}
-    if method in rounding:
-        result = ops.gather(ordered, [ops.cast(rounding[method](place), INT64)])
+    rest = ordered.shape[1:]
+    place = ops.reshape(ops.cast(fraction, FLOAT64), fraction.shape + (1,) * len(rest))
+    skips_nan = skips_nan and a.dtype.kind == "f"
+    if skips_nan:  # they are sorted last
+        place = place * ops.relu(ops.sum(ops.cast(~ops.is_nan(ordered), FLOAT64), 0) - 1)
     else:
-        low, high = (
-            ops.gather(ordered, [ops.cast(f(place), INT64)]) for f in (ops.floor, ops.ceil)
-        )
-        part = ops.reshape(place - ops.floor(place), place.shape + (1,) * (ordered.ndim - 1))
-        if method == "midpoint":
-            result = ops.mean(ops.stack([low, high]), 0)
-        else:
-            result = low + (high - low) * ops.cast(part, a.dtype)
-    if a.dtype.kind == "f":
+        place = place * (count - 1)
+
+    def at(rounding: Callable[[Array], Array]) -> Array:
+        others = (ops.positions(rest, i) for i in range(len(rest)))
+        return ops.gather(ordered, [ops.cast(rounding(place), INT64), *others])
+
+    if method == "linear":
+        low, high = at(ops.floor), at(ops.ceil)
+        result = low + (high - low) * ops.cast(place - ops.floor(place), a.dtype)
+    elif method == "midpoint":
+        result = ops.mean(ops.stack([at(ops.floor), at(ops.ceil)]), 0)
+    else:
+        result = at({"lower": ops.floor, "higher": ops.ceil, "nearest": ops.rint}[method])
+    if a.dtype.kind == "f" and not skips_nan:
         result = ops.where(ops.is_nan(ops.select(ordered, 0, -1)), math.nan, result)
     return ops.unsqueeze(result, [fraction.ndim + i for i in axes]) if keepdims else result
 
 
-@implements(np.median)
-def _median(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    return _order_statistic(floating(a), ops.constant(0.5), axis, keepdims, "midpoint")
+def _median(skips_nan: bool, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    return _order_statistic(floating(a), ops.constant(0.5), axis, keepdims, "midpoint", skips_nan)
 
 
 def _quantile(
     whole: int,
+    skips_nan: bool,
     a: Array,
     q: Any,
     axis: Axes = None,
@@ -106,11 +113,15 @@ def _quantile(
         sample = 0.5 if python_type(q) else np.ones(1, read(q).dtype)
         function = np.quantile if whole == 1 else np.percentile
         a = floating(ops.cast(a, function(np.ones(2, a.dtype), sample).dtype))
-    return _order_statistic(a, fraction, axis, keepdims, method)
+    return _order_statistic(a, fraction, axis, keepdims, method, skips_nan)
 
 
-implements(np.quantile)(partial(_quantile, 1))
-implements(np.percentile)(partial(_quantile, 100))
+implements(np.median)(partial(_median, False))
+implements(np.nanmedian)(partial(_median, True))
+implements(np.quantile)(partial(_quantile, 1, False))
+implements(np.nanquantile)(partial(_quantile, 1, True))
+implements(np.percentile)(partial(_quantile, 100, False))
+implements(np.nanpercentile)(partial(_quantile, 100, True))
 
 
 @implements(np.searchsorted)

@@ -50,8 +50,7 @@ def _view_or_copy(a: Tensor, shape: Shape, as_view: Callable[[Data], Data | None
     result.memory.hangs_on_strides = result.memory.hangs_on_shapes = True
     if not is_known:
         result.layout = UNKNOWN
-        result.memory.perhaps.append(a.memory)
-        a.memory.perhaps.append(result.memory)
+        result.memory.may_be(a.memory)
     return result
 
 
