@@ -93,8 +93,9 @@ def leaky_relu(x: Array, slope: Operand) -> Array:
     return where(x < 0, x * slope, x)
 
 
-def elu(x: Array, alpha: float = 1.0) -> Array:
-    return where(x < 0, expm1(x) * alpha, x)
+def elu(x: Array, alpha: float = 1.0, rate: float = 1.0) -> Array:
+    """A ``rate`` of ``1 / alpha`` makes it CELU."""
+    return where(x < 0, expm1(x if rate == 1 else x * rate) * alpha, x)
 
 
 def sigmoid(x: Array) -> Array:
@@ -103,6 +104,10 @@ def sigmoid(x: Array) -> Array:
 
 def hard_sigmoid(x: Array, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
     return clip(x * alpha + beta, 0, 1)
+
+
+def hard_swish(x: Array) -> Array:
+    return x * hard_sigmoid(x)
 
 
 def softplus(x: Array) -> Array:

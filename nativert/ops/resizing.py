@@ -15,6 +15,9 @@ from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import can_guard, guard
 
+_SMALL_IMAGE = 128
+"""Up to this height plus width of the result, torch takes nearest neighbours by another kernel."""
+
 
 def scaled_length(length: Size, scale: float, precision: DType = FLOAT64) -> Size:
     """``int(length * scale)`` as floats of ``precision`` give it, kept symbolic."""
@@ -118,6 +121,20 @@ def round_to(x: Array, dtype: DType) -> Array:
     return ops.cast(ops.clip(ops.rint(x), np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
+def _shortcut(
+    step: Array, length: Size, count: Size, lengths: Sequence[Size], mode: str, antialias: bool
+) -> Array:
+    """Some of torch's kernels ignore the scale of an axis that keeps its length, or doubles it."""
+    is_kept = ops.constant(sizes.equal(count, length), bool)
+    if mode == "linear" or antialias:
+        return ops.where(is_kept, 1, step)
+    if mode != "nearest" or len(lengths) != 2:
+        return step
+    is_doubled = ops.constant(sizes.equal(count, 2 * length), bool)
+    is_small = ops.constant(sizes.total(lengths) <= _SMALL_IMAGE, bool)
+    return ops.where(is_small & is_kept, 1, ops.where(is_small & is_doubled, 0.5, step))
+
+
 def resize(
     x: Array,
     lengths: Sequence[Size],
@@ -144,6 +161,8 @@ def resize(
             step = ops.constant(length - 1, real) * (count > 1) / sizes.maximum(count - 1, 1)
         else:
             step = ops.constant(1 / scale, real) if scale else ops.constant(length, real) / count
+        if scale:
+            step = _shortcut(step, length, count, lengths, mode, antialias)
         index = ops.arange(0, count, dtype=real)
         if is_nearest:
             y = pick(y, axis, (index if mode == "nearest" else index + 0.5) * step)

@@ -44,3 +44,26 @@ def test_interpolation_matches_torch(mode, align_corners, antialias):
         torch.tensor(x), [23, 4], None, f"bi{mode}", **options
     )
     np.testing.assert_allclose(evaluate(graph, [x])[0], expected.numpy(), atol=1e-5)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("scale", [1.05, 2.05])
+@pytest.mark.parametrize("lengths", [(14,), (9, 14), (9, 130), (4, 9, 14)], ids=str)
+def test_a_scale_that_barely_changes_a_length_matches_torch(lengths, scale):
+    import torch
+
+    x, rank = normal(1, 2, *lengths), len(lengths)
+    ways = [("nearest", False), ("nearest-exact", False), ("linear", False)]
+    ways += [("cubic", False), ("cubic", True), ("linear", True)] if rank == 2 else []
+    for mode, antialias in ways:
+
+        def resized(x, mode=mode, antialias=antialias):
+            counts = [scaled_length(n, scale) for n in x.shape[2:]]
+            return resize(x, counts, mode, scales=[scale] * rank, antialias=antialias)
+
+        name = mode if "nearest" in mode else ("", "bi", "tri")[rank - 1] + mode
+        expected = torch.nn.functional.interpolate(
+            torch.tensor(x), None, scale, name, antialias=antialias
+        )
+        (actual,) = evaluate(traced(resized, [x], ["n." + "dhw"[:rank]]), [x])
+        np.testing.assert_allclose(actual, expected.numpy(), atol=1e-4, err_msg=name)

@@ -49,7 +49,7 @@ def selu(
 
 @onnx_op("Celu")
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
-    return _rounded_once(lambda x: ops.where(x < 0, ops.expm1(x / alpha) * alpha, x), x)
+    return _rounded_once(lambda x: ops.elu(x, alpha, 1 / alpha), x)
 
 
 @onnx_op("Sigmoid")
@@ -64,7 +64,7 @@ def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
 
 @onnx_op("HardSwish")
 def hard_swish(x: Array) -> Array:
-    return _rounded_once(lambda x: x * ops.hard_sigmoid(x), x)
+    return _rounded_once(ops.hard_swish, x)
 
 
 @onnx_op("Softplus")

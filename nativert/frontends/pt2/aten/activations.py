@@ -9,6 +9,7 @@ from nativert.ir.graph import Array
 
 aten("relu", PROMOTED)(ops.relu)
 aten("sigmoid special_expit", WIDENED)(ops.sigmoid)
+aten("hardswish", WIDENED)(ops.hard_swish)
 
 
 @aten("gelu", WIDENED)
@@ -41,11 +42,6 @@ def hardsigmoid(x: Array) -> Array:
     return ops.hard_sigmoid(x)
 
 
-@aten("hardswish", WIDENED)
-def hardswish(x: Array) -> Array:
-    return x * ops.hard_sigmoid(x)
-
-
 @aten("leaky_relu", WIDENED)
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     return ops.leaky_relu(x, negative_slope)
@@ -59,7 +55,7 @@ def prelu(x: Array, weight: Array) -> Array:
 
 @aten("elu", WIDENED)
 def elu(x: Array, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Array:
-    return ops.where(x > 0, x, ops.expm1(x * input_scale) * alpha) * scale
+    return ops.elu(x, alpha, input_scale) * scale
 
 
 @aten("selu", WIDENED)
