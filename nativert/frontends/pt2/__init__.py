@@ -1,5 +1,5 @@
 """The front end for ``torch.export``: it reads ``.pt2`` archives, and needs no torch."""
 
-from nativert.frontends.pt2.reader import from_program, read
+from nativert.frontends.pt2.reader import read
 
-__all__ = ["from_program", "read"]
+__all__ = ["read"]

@@ -9,6 +9,7 @@ import struct
 import zipfile
 import zlib
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from nativert.ir.graph import Weight
 from nativert_executor.errors import ModelError, UnsupportedError
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of an entry's name and extra field
+_OVERLAP_WORK: Any = 10_000  # a question that takes NumPy more steps is answered with yes
 _EXPORT_AGAIN = "Save it with torch.export.save(torch.export.export(module, inputs), path)."
 
 
@@ -60,6 +62,7 @@ class Archive:
         # Every entry lies in one folder, which is named after the file as it was first saved.
         self._entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
         self._shared: dict[tuple[str, TensorMeta], Weight] = {}
+        self._places: dict[Weight, tuple[str, int, list[int]]] = {}
 
     def close(self) -> None:
         self._zip.close()
@@ -161,7 +164,18 @@ class Archive:
         def read() -> Data:
             return np.ndarray(shape, meta.dtype, fetch(), 0, [step * width for step in strides])
 
-        return self._shared.setdefault((path, meta), Weight(name, tuple(shape), meta.dtype, read))
+        weight = self._shared.setdefault((path, meta), Weight(name, tuple(shape), meta.dtype, read))
+        self._places[weight] = path, start, [step * width for step in strides]
+        return weight
+
+    def overlap(self, a: Weight, b: Weight) -> bool:
+        """Whether two of its tensors have bytes in common."""
+        if self._places[a][0] != self._places[b][0]:
+            return False
+        # Only addresses are compared, so the pages of this stand-in are never touched.
+        memory = np.empty(self._entry(self._places[a][0]).file_size, np.uint8)
+        x, y = (np.ndarray(w.shape, w.dtype, memory, *self._places[w][1:]) for w in (a, b))
+        return bool(np.may_share_memory(x, y, _OVERLAP_WORK))
 
 
 def _read(source: File | Buffer, offset: int, length: int) -> Data:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from nativert.frontends.pt2.schema import Graph, Node
 
@@ -36,7 +36,24 @@ class Loop:
     fixed: list[Any]
 
 
-def block_of(node: Node) -> Inline | Branch | Loop | None:
+@dataclass(frozen=True)
+class Scan:
+    """``scan``, or with nothing carried ``map``.
+
+    The body takes the carried values, a row of each sequence, then the fixed values. It gives the
+    next carried values, then rows to stack.
+    """
+
+    body: Graph
+    carried: list[Any]
+    sequences: list[Any]
+    fixed: list[Any]
+
+
+Block: TypeAlias = Inline | Branch | Loop | Scan
+
+
+def block_of(node: Node) -> Block | None:
     namespace, _, name = node.target.partition(".")
     if namespace != "higher_order":
         return None
@@ -47,8 +64,12 @@ def block_of(node: Node) -> Inline | Branch | Loop | None:
             return Inline(body, operands)
         case "cond", [predicate, Graph() as if_true, Graph() as if_false, operands]:
             return Branch(predicate, if_true, if_false, _flat(operands))
-        case "while_loop", [Graph() as test, Graph() as body, carried, fixed]:
+        case "while_loop", [Graph() as test, Graph() as body, carried, fixed, *_]:
             return Loop(test, body, _flat(carried), _flat(fixed))
+        case "scan", [Graph() as body, carried, sequences, fixed, *_]:
+            return Scan(body, _flat(carried), _flat(sequences), _flat(fixed))
+        case "map_impl", [Graph() as body, sequences, fixed]:
+            return Scan(body, [], _flat(sequences), _flat(fixed))
     return None
 
 

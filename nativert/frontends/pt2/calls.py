@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from nativert.frontends.pt2.aten.registry import COMPLEX, REAL, VIEWED, Adapter
@@ -13,6 +14,7 @@ _IRRELEVANT = frozenset(
     {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator", "out"}
 )
 _SUPPLIED = frozenset({"dtype", "recorded"})
+_DROPOUTS = frozenset({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
 _MAY_COPY = frozenset({"to", "type_as", "contiguous", "reshape", "reshape_as", "flatten", "ravel"})
 
 
@@ -57,6 +59,8 @@ def bind(node: Node, graph: Graph) -> Binding | None:
     adapter = _find(name, overload, is_complex) or _find(pure, overload, is_complex)
     is_copy = adapter is None and copied is not None and copied.operands is VIEWED
     adapter = copied if is_copy else adapter
+    if (view := _hidden_view(pure, node, graph)) is not None:
+        return view
     if adapter is None:
         return None
 
@@ -79,6 +83,32 @@ def bind(node: Node, graph: Graph) -> Binding | None:
     is_training = named.get("training") or named.get("use_input_stats")
     updated = tuple(named.get(key) for key in adapter.updates if is_training)
     return Binding(adapter, first, named, target, updated, target)
+
+
+def _hidden_view(name: str, node: Node, graph: Graph) -> Binding | None:
+    """With some arguments an operator has nothing to compute, and torch gives an alias."""
+    arguments = dict(node.arguments)
+    if name in _DROPOUTS and (arguments.get("train") is False or arguments.get("p") == 0):
+        x = node.operands[0]
+        return Binding(REAL["alias"], (x,), {}, None, (), x)
+    if name == "einsum" and len(arguments["tensors"]) == 1:
+        (x,) = arguments["tensors"]
+        if (
+            order := _permutation(arguments["equation"], len(graph.tensors[x.text].sizes))
+        ) is not None:
+            return Binding(REAL["permute"], (x,), {"dims": order}, None, (), x)
+    return None
+
+
+def _permutation(equation: str, rank: int) -> list[int] | None:
+    """The order of axes that an einsum of one operand gives, if it only rearranges them."""
+    before, arrow, after = equation.replace(" ", "").replace("...", ".").partition("->")
+    after = after if arrow else "".join(sorted(before))
+    if len(set(before)) != len(before) or sorted(before) != sorted(after):
+        return None
+    axes = iter(range(rank))
+    spans = {c: list(islice(axes, rank - len(before) + 1 if c == "." else 1)) for c in before}
+    return [axis for letter in after for axis in spans[letter]]
 
 
 def _is_view(node: Node, graph: Graph) -> bool:

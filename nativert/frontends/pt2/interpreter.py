@@ -14,19 +14,14 @@ from nativert.frontends.nodes import translating
 from nativert.frontends.pt2 import numbers
 from nativert.frontends.pt2.aten.recorded import Recorded
 from nativert.frontends.pt2.aten.registry import PROMOTED, VIEWED, WIDENED, Adapter
-from nativert.frontends.pt2.blocks import Branch, Inline, Loop, block_of
+from nativert.frontends.pt2.blocks import block_of
 from nativert.frontends.pt2.calls import Binding
 from nativert.frontends.pt2.constraints import Constraints, Symbols
+from nativert.frontends.pt2.control import ControlFlow, as_array
 from nativert.frontends.pt2.schema import Graph, Name, Node, names_in
-from nativert.frontends.pt2.survey import Plan, written_operands
-from nativert.ir import sizes, tracing
+from nativert.frontends.pt2.survey import Plan
 from nativert.ir.dtypes import BOOL, DType, widened
 from nativert.ir.graph import Array
-
-
-def as_array(value: Any) -> Array:
-    """A tensor's present elements, or a number as a scalar."""
-    return value.read() if isinstance(value, Mutable) else ops.as_array(value)
 
 
 def _each(function: Callable[[Any], Any], value: Any) -> Any:
@@ -143,57 +138,12 @@ class Scope:
         return Scope(block, self.plans, self.constraints, symbols).run(operands)
 
     def _block(self, node: Node) -> list[Any]:
-        match block_of(node):
-            case Inline(body, operands):
-                results = self._inside(body, self._get(operands))
-            case Branch() as branch:
-                results = self._branch(branch)
-            case loop:
-                assert isinstance(loop, Loop)
-                results = self._loop(loop)
+        flow = ControlFlow(self.plans, self._get, self._inside)
+        results = flow.run(block_of(node))
         # A block's results are recorded one by one, or as a single list.
         return [results] if node.outputs and isinstance(node.outputs[0], list) else results
-
-    def _branch(self, branch: Branch) -> list[Any]:
-        predicate, operands = self._get(branch.predicate), self._get(branch.operands)
-        blocks = branch.if_true, branch.if_false
-        if sizes.is_size(predicate) and tracing.can_guard(predicate):
-            # The other branch may not even be valid for these sizes.
-            return self._inside(blocks[0 if tracing.guard(predicate) else 1], operands)
-        written = [x for b in blocks for x in written_operands(b, operands, self.plans[b])]
-        storages = list(dict.fromkeys(x.storage for x in written))
-        before = [storage.value for storage in storages]
-
-        def trace(block: Graph) -> list[Array]:
-            for storage, value in zip(storages, before, strict=True):
-                storage.value = value
-            results = [as_array(x) for x in self._inside(block, operands) if x is not None]
-            return [*(storage.value for storage in storages), *results]
-
-        results = iter(
-            ops.cond(_truth(predicate), lambda: trace(blocks[0]), lambda: trace(blocks[1]))
-        )
-        for storage in storages:
-            storage.value = next(results)
-        return [None if output is None else next(results) for output in blocks[0].outputs]
-
-    def _loop(self, loop: Loop) -> list[Any]:
-        fixed = self._get(loop.fixed)
-
-        def with_test(state: Sequence[Array]) -> list[Array]:
-            (goes_on,) = self._inside(loop.test, [*state, *fixed])
-            return [_truth(goes_on), *state]
-
-        def step(_: Array, *state: Array) -> list[Array]:
-            return with_test([as_array(x) for x in self._inside(loop.body, [*state, *fixed])])
-
-        return ops.repeat(step, with_test([as_array(x) for x in self._get(loop.carried)]))[1:]
 
 
 def as_number(value: Any) -> Any:
     """A number in its simplest form."""
     return numbers.simplest(as_array(value)) if isinstance(value, Array | Mutable) else value
-
-
-def _truth(value: Any) -> Array:
-    return ops.reshape(ops.cast(as_array(value), BOOL), ())

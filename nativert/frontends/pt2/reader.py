@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import io
 import os
 import zipfile
 import zlib
@@ -18,8 +16,9 @@ from nativert.frontends.mutable import Mutable
 from nativert.frontends.nodes import MALFORMED, translating
 from nativert.frontends.pt2.archive import Archive
 from nativert.frontends.pt2.constraints import Constraints
-from nativert.frontends.pt2.interpreter import Scope, as_array
-from nativert.frontends.pt2.schema import Graph, Json, parse_graph
+from nativert.frontends.pt2.control import as_array
+from nativert.frontends.pt2.interpreter import Scope
+from nativert.frontends.pt2.schema import Graph, Json, names_in, parse_graph
 from nativert.frontends.pt2.signature import Signature, next_name, read_signature
 from nativert.frontends.pt2.survey import Plan, survey
 from nativert.frontends.source import Source
@@ -41,13 +40,6 @@ def read(source: Storage | str | os.PathLike[str] | bytes) -> Source:
             raise ModelError(f"{archive.name} is damaged: {error!r}") from error
 
 
-def from_program(program: Any) -> Source:
-    """Takes a ``torch.export.ExportedProgram``, with a copy of its weights as they are now."""
-    stream = io.BytesIO()
-    importlib.import_module("torch.export").save(program, stream)
-    return read(stream.getvalue())
-
-
 def _require_schema(program: Json, name: str) -> None:
     version = program["schema_version"]
     if version["major"] != SCHEMA_MAJOR:
@@ -58,6 +50,24 @@ def _require_schema(program: Json, name: str) -> None:
         )
 
 
+def _refuse_shared_state(
+    archive: Archive, graph: Graph, signature: Signature, stored: Mapping[str, Weight]
+) -> None:
+    """Each piece of state is an array of its own, so a write to one could not reach another."""
+    used = set(names_in([graph.outputs, *(node.operands for node in graph.nodes)]))
+    pairs = zip(graph.inputs, signature.sources, strict=True)
+    needed = [x for name, x in pairs if isinstance(x, Weight) and used & set(names_in(name))]
+    # Small constants have become part of the graph, and are not among the weights.
+    needed += [weight for name, weight in stored.items() if name not in signature.weights]
+    for written in signature.state.values():
+        for other in needed:
+            if other is not written and archive.overlap(written, other):
+                raise UnsupportedError(
+                    f"the model writes to {written.name!r}, which shares memory with "
+                    f"{other.name!r}. Register one buffer, and take its views in forward."
+                )
+
+
 def _source(archive: Archive) -> Source:
     program = archive.program()
     _require_schema(program, archive.name)
@@ -65,6 +75,7 @@ def _source(archive: Archive) -> Source:
     graph = parse_graph(program["graph_module"]["graph"])
     plans = survey(graph)
     signature = read_signature(program, graph, plans[graph], {**constants, **weights})
+    _refuse_shared_state(archive, graph, signature, {**constants, **weights})
     return Source(
         inputs=signature.inputs,
         outputs=signature.outputs,

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from nativert.frontends.pt2.blocks import Branch, Inline, Loop, block_of
+from nativert.frontends.pt2.blocks import Block, Branch, Inline, Loop, Scan, block_of
 from nativert.frontends.pt2.calls import Binding, bind
 from nativert.frontends.pt2.numbers import operator_named
 from nativert.frontends.pt2.schema import Graph, Name, Node, names_in
@@ -115,9 +115,7 @@ def written_operands(block: Graph, operands: list[Any], plan: Plan) -> list[Any]
     return [x for name, x in pairs if isinstance(name, Name) and name.text in plan.written]
 
 
-def _follow(
-    node: Node, block: Inline | Branch | Loop, plan: Plan, plans: dict[Graph, Plan]
-) -> None:
+def _follow(node: Node, block: Block, plan: Plan, plans: dict[Graph, Plan]) -> None:
     match block:
         case Inline(body, operands):
             plan.write(written_operands(body, operands, plans[body]))
@@ -130,8 +128,11 @@ def _follow(
             for body in (if_true, if_false):
                 plan.write(written_operands(body, operands, plans[body]))
         case Loop(test, body, carried, fixed):
-            if any(written_operands(b, carried + fixed, plans[b]) for b in (test, body)):
+            for block_graph in (test, body):
+                plan.write(written_operands(block_graph, carried + fixed, plans[block_graph]))
+        case Scan(body, carried, sequences, fixed):
+            if written_operands(body, carried + sequences + fixed, plans[body]):
                 raise UnsupportedError(
-                    f"{node.label}: a loop cannot write to its operands in place; "
-                    "return the new values from its body"
+                    f"{node.label}: map and scan cannot write to their operands in place; "
+                    "return the new values from the body"
                 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nativert import InputError, load
-from nativert.frontends.pt2 import from_program, read
+from nativert.frontends.pt2 import read
 from nativert.frontends.pt2.aten.registry import COMPLEX, REAL
 from nativert.frontends.pt2.calls import bind
 from nativert.frontends.pt2.schema import Graph, Name, Node, parse_tensor
@@ -146,7 +146,7 @@ def test_strides_offsets_and_ranges_are_torchs():
 @pytest.mark.filterwarnings("ignore")
 def test_the_cases_reach_every_adapter():
     archives = [exported(*key)[1] for key in PLAIN + DECOMPOSED] + [exported_samples()]
-    sources = [*map(read, archives), from_program(program_with_queries())]
+    sources = [*map(read, archives), load(program_with_queries(), cache=False).source]
     plans = [plan for source in sources for plan in source.function.plans.values()]
     reached = {b.adapter.function for plan in plans for _, b in plan.steps if b is not None}
     adapters = [*REAL.items(), *COMPLEX.items()]

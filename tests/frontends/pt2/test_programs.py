@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from nativert import load
-from nativert.frontends.pt2 import from_program, read
-from nativert_executor.errors import ExecutionError, InputError
+from nativert.frontends.pt2 import read
+from nativert_executor.errors import ExecutionError, InputError, UnsupportedError
 from tests.frontends.pt2.exporting import as_module, assert_matches, export, to_numpy, torch
 
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore")]
@@ -75,10 +75,10 @@ def test_the_modules_own_convention_is_kept():
 def test_an_exported_program_is_taken_as_it_is_now():
     layer, x = nn.Linear(3, 2), torch.randn(4, 3)
     program, expected, before = torch.export.export(layer, (x,)), layer(x), layer.weight.clone()
-    model, source = load(program), from_program(program)
+    model = load(program)
     layer.weight.data.zero_()
     assert_matches(model(x.numpy()), expected)
-    assert_matches(source.weights["weight"].read(), before)
+    assert_matches(model.source.weights["weight"].read(), before)
 
 
 def test_weights_have_their_names_in_the_state_dict():
@@ -168,6 +168,53 @@ def test_while_loop(decompose):
     agree(function, archive, *((torch.rand(3), torch.tensor(limit)) for limit in (500.0, -1.0)))
 
 
+@pytest.mark.parametrize("writes_carried", [False, True])
+def test_a_loop_may_write_to_its_operands(writes_carried):
+    def function(x, passes):
+        table, start = x.repeat(2, 1), x + 1
+        row = table[1]
+
+        def body(count, y):
+            row.add_(y.add_(1) if writes_carried else y)
+            return count + 1, y * 2
+
+        state = torch.tensor(0), start
+        return *torch.while_loop(lambda count, y: count < passes, body, state), table, start
+
+    with torch.no_grad():
+        archive = export(function, torch.randn(3), torch.tensor(2))
+    agree(function, archive, *((torch.randn(3), torch.tensor(n)) for n in (0, 1, 4)))
+
+
+@both_forms
+def test_map_and_scan(decompose):
+    def function(x, y):
+        mapped = torch._higher_order_ops.map(lambda row, y: (row + y, row.sum()), x, y)
+        scanned = torch._higher_order_ops.scan(
+            lambda total, row: (total + row * y, total * 2), torch.ones(2), x, reverse=True
+        )
+        return mapped, scanned
+
+    y = torch.randn(2)
+    archive = export(function, torch.randn(4, 2), y, dynamic=[[0], []], decompose=decompose)
+    model = agree(function, archive, *((torch.randn(n, 2), y) for n in (3, 7)))
+    assert model.statistics().programs == 1
+
+
+def test_operators_with_nothing_to_compute_give_aliases():
+    def function(x):
+        y = x * 2
+        nn.functional.dropout(y, 0.5, training=False).add_(1)
+        nn.functional.dropout1d(y, 0.0).mul_(3)
+        nn.functional.alpha_dropout(y, 0.5).sub_(5)
+        torch.einsum("i...j -> j...i", y)[0].add_(7)
+        torch.einsum("b...a", y)[1, 2].neg_()
+        torch.einsum("ijk->ji", y).zero_()  # a sum, so a new tensor
+        return y
+
+    agree(function, export(function, torch.randn(2, 3, 4)), (torch.randn(2, 3, 4),))
+
+
 class Wrapped(nn.Module):
     def __init__(self):
         super().__init__()
@@ -231,3 +278,21 @@ def test_mutated_buffers_are_state(decompose):
     module = Cached()
     archive = export(module, torch.randn(5, 3), decompose=decompose)
     agree(module, archive, *((torch.randn(5, 3),) for _ in range(3)))
+
+
+class Shared(nn.Module):
+    def __init__(self, other):
+        super().__init__()
+        self.register_buffer("whole", torch.zeros(3, 3))
+        self.register_buffer("written", self.whole[:, 0])
+        self.register_buffer("read", self.whole[other])
+
+    def forward(self, x):
+        return self.written.add_(x) + self.read
+
+
+def test_state_may_share_a_storage_but_not_its_elements():
+    module = Shared(np.s_[:, 1])
+    agree(module, export(module, torch.randn(3)), (torch.randn(3),), (torch.randn(3),))
+    with pytest.raises(UnsupportedError, match="'written', which shares memory with 'read'"):
+        load(export(Shared(np.s_[1]), torch.randn(3)))
