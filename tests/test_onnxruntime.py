@@ -1,3 +1,4 @@
+import os
 import queue
 import subprocess
 import sys
@@ -118,3 +119,44 @@ print(InferenceSession(sys.argv[1]).run(["y"], {"x": [[1.0, 1.0]]})[0])
 """
     output = subprocess.check_output([sys.executable, "-c", program, path], text=True)
     assert output == "[[2. 3.]]\n"
+
+
+@pytest.mark.parametrize("ort", [real, ours], ids=["onnxruntime", "nativert"])
+def test_seeded_nodes_repeat_between_sessions_but_not_between_runs(ort):
+    def draws(seed):
+        model = parsed(f"g () => (float[8] y) {{ y = RandomNormal<shape = [8], seed = {seed}>() }}")
+        session = ort.InferenceSession(model.SerializeToString())
+        return [session.run(None, {})[0].tolist() for _ in range(2)]
+
+    first = draws(1.0)
+    assert first == draws(1.0) != draws(2.0) and first[0] != first[1]
+
+
+def test_a_warm_start_does_not_import_onnx(path, tmp_path):
+    program = """
+import sys, nativert.onnxruntime as ort
+session = ort.InferenceSession(sys.argv[1])
+session.run(None, {"x": [[1.0, 1.0]]})
+print(session.get_inputs(), session.get_outputs(), session.get_modelmeta())
+print("onnx" in sys.modules)
+"""
+    command, cache = [sys.executable, "-c", program, path], {"NATIVERT_CACHE_DIR": str(tmp_path)}
+    cold, warm = (
+        subprocess.check_output(command, text=True, env=os.environ | cache).splitlines()
+        for _ in range(2)
+    )
+    assert warm == [cold[0], "False"]
+
+
+@pytest.mark.parametrize("ort", [real, ours], ids=["onnxruntime", "nativert"])
+def test_values_are_exchanged_with_other_libraries(ort):
+    value = ort.OrtValue.from_dlpack(np.zeros((3, 2), np.float32))
+    value.update_inplace(ort.OrtValue.ortvalue_from_numpy(FEEDS["x"]))
+    assert_same([np.asarray(value), np.from_dlpack(value)], [FEEDS["x"]] * 2)
+
+
+@pytest.mark.parametrize("words", [["a", "é"], np.array(["a", "é"])], ids=["list", "unicode"])
+def test_strings_that_pass_through_come_back_as_an_array_of_objects(words):
+    model = parsed("g (string[n] x) => (string[n] y) { y = Identity(x) }").SerializeToString()
+    got, wanted = (ort.InferenceSession(model).run(None, {"x": words})[0] for ort in (ours, real))
+    assert (got.dtype, got.tolist()) == (wanted.dtype, wanted.tolist())

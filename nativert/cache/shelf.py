@@ -129,6 +129,8 @@ def _description(source: Source) -> dict[str, Any]:
         "metadata": dict(source.metadata),
         "convention": source.convention,
         "mutated": source.mutated,
+        "seed": source.seed,
+        "header": source.header,
         "state": {name: (after, first.read()) for name, (after, first) in source.state.items()},
     }
 

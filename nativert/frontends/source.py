@@ -25,6 +25,30 @@ class TensorInfo:
     optional: bool = False
 
 
+@dataclass(frozen=True)
+class Declaration:
+    """An input or output in an ONNX file's own words. ``type`` is such as ``tensor(float)``."""
+
+    name: str
+    type: str
+    shape: tuple[int | str | None, ...]
+    has_initializer: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    """What an ONNX file says about itself."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int | None
+    inputs: tuple[Declaration, ...]
+    outputs: tuple[Declaration, ...]
+
+
 class Convention(Protocol):
     """How ``model(*args, **kwargs)`` maps to named feeds, and the outputs to its result."""
 
@@ -41,6 +65,7 @@ class Source:
     ``write_back`` on the inputs in ``mutated``. Each key of ``state`` is an optional input that the
     model keeps between calls; it maps to the name of its next value, and to its first value.
     Without a ``convention``, arguments go by position or name and several outputs make a tuple.
+    ``seed`` is for random operators, where the caller gives none.
     """
 
     inputs: tuple[TensorInfo, ...]
@@ -51,3 +76,5 @@ class Source:
     convention: Convention | None = None
     mutated: frozenset[str] = frozenset()
     state: Mapping[str, tuple[str, Weight]] = field(default_factory=dict)
+    seed: int | None = None
+    header: Header | None = None

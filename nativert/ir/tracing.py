@@ -36,8 +36,12 @@ class Argument:
 
 @dataclass
 class Trace:
-    """The state of one pass over a function."""
+    """The state of one pass over a function.
 
+    ``values_vary`` warns that guards on the values of inputs have kept failing.
+    """
+
+    values_vary: bool = False
     blocks: list[Block] = field(default_factory=lambda: [Block()])
     shared: list[dict[Hashable, Array]] = field(default_factory=lambda: [{}])
     origin: str = ""
@@ -224,12 +228,17 @@ def specialise(size: Size) -> int:
     return value
 
 
-def trace(function: Callable[..., Mapping[str, Array]], arguments: Sequence[Argument]) -> Graph:
+def trace(
+    function: Callable[..., Mapping[str, Array]],
+    arguments: Sequence[Argument],
+    *,
+    values_vary: bool = False,
+) -> Graph:
     """Records ``function(*arrays)``, which returns its outputs by name. It may be called again."""
     named: dict[str, tuple[Size, int, str]] = {}
     shapes = [_symbolic_shape(argument, named) for argument in arguments]
     while True:
-        state = Trace()
+        state = Trace(values_vary=values_vary)
         with building(state):
             inputs = [
                 parameter(argument.name, shape, argument.example.dtype)

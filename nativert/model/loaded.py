@@ -23,7 +23,7 @@ from nativert.model.samples import sample
 from nativert.model.signature import Signature
 from nativert.model.stored import Stored
 from nativert.model.streams import Stream
-from nativert_executor import ExecutionError, Executor, InputError, Planner
+from nativert_executor import Error, ExecutionError, Executor, InputError, Planner
 
 if TYPE_CHECKING:
     from nativert.cache.shelf import Shelf
@@ -223,6 +223,10 @@ class FeedsRequest(Request):
             return dict(zip(names, source.function(feeds, names), strict=True))
 
         arguments = [signature.argument(name, value) for name, value in self._feeds.items()]
+        if self._model._programs.values_vary:
+            with suppress(Error):  # what follows a branch may need to know which one was taken
+                graph = tracing.trace(function, arguments, values_vary=True)
+                return Traced(graph, self.arguments(None))
         return Traced(tracing.trace(function, arguments), self.arguments(None))
 
     def result(self, note: None, outputs: Sequence[Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -49,6 +50,8 @@ def build(given: Any, options: Options, planner: Planner | None = None) -> Loade
         with postponing_forks():  # the first model of a format imports its front end
             source, shelf = open_shelf(folder, storage, read, options.host_ops)
         name = content.name if isinstance(content, Path) else "the model"
+    if options.seed is None:
+        options = replace(options, seed=source.seed)
     kind = StatefulModel if source.state else LoadedModel
     model = kind(name, source, options, planner=planner, origin=origin, shelf=shelf)
     try:

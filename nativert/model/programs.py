@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("nativert.compile")
 
+_FEW_VALUES = 2
 _HISTORY = ("runs", "native_runs", "overflow_runs", "allocations")
 _TOTALS = (*_HISTORY, "frames", "busy_frames")
 
@@ -90,11 +91,17 @@ class Programs(ForkSafe):
         self._workspace, self._counter = options.workspace or Workspace(), Counter(options.seed)
         self._history: collections.Counter[str] = collections.Counter()
         self._compiles = self._cache_hits = 0
+        self._guarded_values: set[tuple[bytes, ...]] = set()
         super().__init__()
 
     def _start(self) -> None:
         self._lock, self._turns = threading.RLock(), Limiter(1)
         self._awaiting: set[object] = set()
+
+    @property
+    def values_vary(self) -> bool:
+        """Whether inputs that are guarded by value have had more than a few values."""
+        return len(self._guarded_values) > _FEW_VALUES
 
     def find(self, request: Request) -> Match | None:
         """A Program whose guards the request passes, and the arguments for it."""
@@ -154,6 +161,8 @@ class Programs(ForkSafe):
                 request, options, self.replaced, must_batch=not self.can_batch
             )
         self.can_batch |= bool(recipe.batched)
+        if not self.values_vary:
+            self._guarded_values.add(tuple(port.value for port in program.inputs if port.value))
         executor = Executor(
             program,
             name=self.name,

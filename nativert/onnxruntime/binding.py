@@ -9,11 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
-from nativert.frontends.onnx.tensors import dtype_of
 from nativert.ir.dtypes import Data, DType
-from nativert.onnxruntime.description import element_name
 from nativert_executor.errors import InputError, UnsupportedError
 
 
@@ -23,7 +20,12 @@ def _require_cpu(device_type: str) -> None:
 
 
 def _dtype(element_type: Any) -> DType:
-    return dtype_of(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+    if not isinstance(element_type, int):
+        dtype: DType = np.dtype(element_type)
+        return dtype
+    from nativert.frontends.onnx.tensors import dtype_of
+
+    return dtype_of(element_type)
 
 
 def _at_address(address: int, shape: Sequence[int], element_type: Any) -> Data:
@@ -54,16 +56,33 @@ class OrtValue:
     ) -> OrtValue:
         return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
 
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        return cls(np.from_dlpack(data))
+
     def numpy(self) -> Any:
         return self.content
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        return np.array(self.content, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.content.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.content.__dlpack_device__()
 
     def shape(self) -> list[int]:
         return list(self.content.shape)
 
     def element_type(self) -> int:
+        from onnx import helper
+
         return helper.np_dtype_to_tensor_dtype(self.content.dtype)
 
     def data_type(self) -> str:
+        from nativert.frontends.onnx.header import element_name
+
         return f"tensor({element_name(self.element_type())})"
 
     def data_ptr(self) -> int:
@@ -84,9 +103,9 @@ class OrtValue:
     def is_tensor_sequence(self) -> bool:
         return isinstance(self.content, list)
 
-    def update_inplace(self, data: Data) -> None:
+    def update_inplace(self, data: Data | OrtValue) -> None:
         """Overwrites the array with another of its shape and dtype."""
-        own = self.content
+        own, data = self.content, np.asarray(data)
         if (own.dtype, own.shape) != (data.dtype, data.shape):
             raise InputError(
                 f"a buffer of {own.dtype} {list(own.shape)} cannot hold "

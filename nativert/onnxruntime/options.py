@@ -37,7 +37,7 @@ _process_options: dict[str, Any] = {}
 
 def set_seed(seed: int) -> None:
     """Seeds the random operators of the sessions that are made from now on."""
-    _process_options["seed"] = seed
+    _process_options["seed"] = seed % 2**64
 
 
 class GraphOptimizationLevel(IntEnum):

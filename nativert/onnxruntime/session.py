@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 
 import nativert
-from nativert.frontends.files import Storage
-from nativert.frontends.onnx import wire
 from nativert.onnxruntime.binding import IOBinding, OrtValue
 from nativert.onnxruntime.description import ModelMetadata, NodeArg, argument_of, metadata_of
 from nativert.onnxruntime.options import RunOptions, SessionOptions
-from nativert_executor.errors import Error, ExecutionError, InputError, UnsupportedError
+from nativert_executor.errors import (
+    Error,
+    ExecutionError,
+    InputError,
+    ModelError,
+    UnsupportedError,
+)
 
 PROVIDER = "CPUExecutionProvider"
 _Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -45,14 +49,15 @@ class InferenceSession:
         self._options = sess_options or SessionOptions()
         self.set_providers(providers, provider_options)
         self.model = nativert.load(path_or_bytes, **self._options.load_options())
-        proto, fixed = wire.parse(Storage(path_or_bytes).model), self._options.fixed_lengths
-        graph, fed = proto.graph, {info.name for info in self.model.inputs}
-        stored = {tensor.name for tensor in graph.initializer}
-        inputs = [argument_of(value, fixed) for value in graph.input if value.name in fed]
-        self._metadata = metadata_of(proto)
-        self._inputs = [argument for argument in inputs if argument.name not in stored]
-        self._overridable = [argument for argument in inputs if argument.name in stored]
-        self._outputs = [argument_of(value, fixed) for value in graph.output]
+        header, fixed = self.model.source.header, self._options.fixed_lengths
+        if header is None:
+            self.model.close()
+            raise ModelError("InferenceSession takes ONNX files; open a .pt2 with nativert.load")
+        self._metadata = metadata_of(header, self.model.metadata)
+        self._inputs = [argument_of(x, fixed) for x in header.inputs if not x.has_initializer]
+        self._overridable = [argument_of(x, fixed) for x in header.inputs if x.has_initializer]
+        self._outputs = [argument_of(x, fixed) for x in header.outputs]
+        self._strings = {x.name for x in header.inputs if x.type == "tensor(string)"}
         self._required = {info.name for info in self.model.inputs if not info.optional}
         self._fixed_axes = [
             (info.name, axis, fixed[length])
@@ -75,6 +80,8 @@ class InferenceSession:
                 f"the inputs {sorted(missing)} are missing; got {list(input_feed)}"
             )
         feeds = {k: v.content if isinstance(v, OrtValue) else v for k, v in input_feed.items()}
+        for name in self._strings.intersection(feeds):
+            feeds[name] = np.array(feeds[name], object)
         for name, axis, length in self._fixed_axes:
             if name in feeds and (shape := np.shape(feeds[name]))[axis : axis + 1] != (length,):
                 raise InputError(

@@ -33,6 +33,10 @@ classes is refused, because `onnx.reference` computes them wrongly.
 An `If` on sizes, or on integer or bool inputs of one element, is decided when the model is
 compiled; a call with another value of such an input compiles again. So does one that changes an
 input that gives an axis or a step. Other conditions, and `Loop` and `Scan`, run as native blocks.
+So does an `If` on an integer once it has had three values, unless its branches differ too much.
+
+If random nodes have `seed` attributes, every load of the model draws the same numbers, which are
+not onnxruntime's. The `seed` option overrides them.
 """
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,6 +14,7 @@ import onnx
 from nativert.frontends.files import Storage
 from nativert.frontends.onnx import hosting, operators, schemas, support, wire  # noqa: F401
 from nativert.frontends.onnx.graphs import Graph, Parser, domain_of, opsets_of
+from nativert.frontends.onnx.header import header_of
 from nativert.frontends.onnx.interpreter import Context, Scope
 from nativert.frontends.onnx.tensors import dtype_of
 from nativert.frontends.source import Source, TensorInfo
@@ -46,7 +48,22 @@ def read(source: Storage | str | os.PathLike[str] | bytes, *, host_ops: bool = T
         _Function(graph, context, host_ops),
         {entry.key: entry.value for entry in model.metadata_props},
         weights,
+        seed=_seed([graph, *(function.graph for function in functions.values())]),
+        header=header_of(model, {info.name for info in inputs}),
     )
+
+
+def _seed(graphs: Sequence[Graph]) -> int | None:
+    """One seed for the model, made from those of its random nodes if they have any."""
+    seeds = [
+        node.attributes["seed"]
+        for graph in graphs
+        for node in graph.walk()
+        # Without a third input, Dropout draws nothing.
+        if "seed" in node.attributes and (node.op_type != "Dropout" or len(node.inputs) > 2)
+    ]
+    numbers = [seed for seed in seeds if isinstance(seed, int | float)]
+    return zlib.crc32(repr(numbers).encode()) if seeds else None
 
 
 def _declared(graph: Graph, name: str) -> TensorInfo:

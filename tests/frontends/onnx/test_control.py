@@ -1,9 +1,18 @@
 import numpy as np
 import pytest
 
+import nativert
 from nativert.frontends.onnx import read
 from nativert_executor.errors import ExecutionError
-from tests.frontends.onnx.harness import assert_like_onnxruntime, normal, parsed, run, traced
+from tests.frontends.onnx.harness import (
+    assert_like_onnxruntime,
+    assert_same,
+    normal,
+    parsed,
+    run,
+    run_onnxruntime,
+    traced,
+)
 
 
 def primitives(model, feeds):
@@ -163,3 +172,18 @@ def test_unbinding_an_axis_does_not_fix_its_length(keep):
     }}""")
     assert_like_onnxruntime(model, {"x": normal(2, 5)})
     assert len(traced(read(model.SerializeToString()), {"x": normal(2, 5)})[0].guards) == 1
+
+
+@pytest.mark.parametrize(("other", "programs"), [("Abs(x)", 4), ("ReduceSum<keepdims = 0>(x)", 8)])
+def test_an_if_on_a_counter_stops_compiling_if_its_branches_are_alike(other, programs):
+    model = parsed(f"""g (int64 step, float[n] x) => (y) <int64 two = {{2}}> {{
+        rest = Mod(step, two)
+        late = Less(rest, step)
+        y = If(late) <then_branch = t () => (p) {{ p = Neg(x) }},
+                     else_branch = e () => (q) {{ q = {other} }}>
+    }}""")
+    with nativert.load(model, cache=False) as loaded:
+        for step in (5, 0, 6, 7, 1, 8, 9, 10):
+            feeds = {"step": np.array(step), "x": normal(4)}
+            assert_same([loaded.run(feeds)["y"]], run_onnxruntime(model, feeds))
+        assert loaded.statistics().compiles == programs

@@ -91,3 +91,22 @@ def test_a_condition_on_a_late_size_is_checked_once():
     assert_like_onnxruntime(model, feeds)
     graph, _ = traced(read(model.SerializeToString()), feeds)
     assert sum(node.primitive == "check" for node in graph.body.walk()) == 1
+
+
+def test_a_condition_on_sizes_may_choose_between_floats():
+    model = parsed("""g (float[n] x) => (y) <int64[1] two = {2}, float a = {0.5}, float b = {3}> {
+        length = Shape(x)
+        long = Greater(length, two)
+        factor = Where(long, a, b)
+        y = Mul(x, factor)
+    }""")
+    assert_like_onnxruntime(model, {"x": normal(2)}, {"x": normal(5)})
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1, -(2**63), 99])
+def test_a_backward_slice_to_the_greatest_integer_runs_to_the_start(end):
+    model = parsed(f"""g (float[n] x) => (y)
+        <int64[1] start = {{3}}, int64[1] end = {{{end}}}, int64[1] back = {{-1}}> {{
+        y = Slice(x, start, end, back, back)
+    }}""")
+    assert_like_onnxruntime(model, {"x": normal(6)})

@@ -19,7 +19,7 @@ from nativert.frontends.onnx.values import Items, Stacked, Value, scalar
 from nativert.ir.dtypes import is_native
 from nativert.ir.graph import Array, ancestors, literal, number
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import can_guard, guard, located
+from nativert.ir.tracing import can_guard, current, guard, located
 from nativert_executor.errors import InputError, ModelError, UnsupportedError
 
 _UNROLLED = 32
@@ -30,7 +30,8 @@ def _decided(condition: Array) -> bool | None:
     """The condition's value under a guard, if it hangs only on sizes or on integer settings."""
     if (value := literal(condition)) is not None:
         return guard(value.item()) if can_guard(value.item()) else None
-    if not ops.is_decidable(condition, "biu"):
+    # An integer that keeps changing is a counter, not a setting.
+    if not ops.is_decidable(condition, "b" if current().values_vary else "biu"):
         return None
     # Token ids are small integer inputs too, but they differ in every call, and so do lengths.
     for node in ancestors(condition):

@@ -13,6 +13,8 @@ from nativert.ir.tracing import describe, specialise
 from nativert.ops import sets
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+_NO_END = 2**31 - 1, 2**63 - 1
+"""onnxruntime takes these to mean the end of an axis even when the step is negative."""
 
 
 @onnx_op("Slice")
@@ -31,6 +33,8 @@ def slice_(
         "its starts, ends, axes and steps must be equally many",
     )
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
+        if step < 0 and isinstance(end, int) and end in _NO_END:
+            end = -end
         if isinstance(start, Array) or isinstance(end, Array):
             x = _slice_by_data(x, axis, ops.as_array(start), ops.as_array(end), step)
             continue

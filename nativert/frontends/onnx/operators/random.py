@@ -1,4 +1,4 @@
-"""Random operators. The model's ``seed`` option makes them repeat; a node's own seed does not."""
+"""Random operators. The reader has made one seed for the model from their ``seed`` attributes."""
 
 from __future__ import annotations
 
