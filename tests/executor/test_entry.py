@@ -51,6 +51,7 @@ def test_a_brief_entry_declines_a_long_run():
 
 def test_no_reference_is_gained_or_lost(executor):
     x, bad, entry = values(8), -values(8), executor.entry(["x"], ["y"])
+    gc.collect()  # earlier tests' garbage holds the dtype too
     counts = [sys.getrefcount(x), sys.getrefcount(bad), sys.getrefcount(x.dtype)]
     for _ in range(600):
         output = weakref.ref(entry({"x": x})["y"])
