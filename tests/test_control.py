@@ -98,7 +98,7 @@ def test_a_forks_fault_surfaces_and_the_function_stays_usable():
 
 def leaks(x):
     kept = []
-    cond(x[0] > 0, lambda: kept.append(x + 1), lambda: None)
+    wait(fork(lambda: kept.append(x + 1)))
     return kept[0]
 
 
@@ -114,3 +114,60 @@ def leaks(x):
 def test_blocks_that_cannot_be_compiled_say_why(function, message):
     with pytest.raises(nativert.UnsupportedError, match=message):
         nativert.jit(function)(X.copy())
+
+
+def counts_passes(x):
+    passes = 0
+
+    def halve(value):
+        nonlocal passes
+        passes += 1
+        return value / 2
+
+    return nativert.while_loop(lambda value: value.max() > 1, halve, x), passes
+
+
+def appends_in_a_branch(x):
+    notes = []
+    nativert.cond(x[0] > 0, notes.append, lambda _: None, "positive")
+    return len(notes)
+
+
+def sets_an_item_in_a_branch(x):
+    settings = {"gain": 1}
+
+    def adjust():
+        settings["gain"] = 2
+        x[0] = 0  # the branch is traced again, and must not be compared with its first trace
+
+    nativert.cond(x[0] > 0, adjust, lambda: None)
+    return x * settings["gain"]
+
+
+def advances_an_iterator(x):
+    rates = iter([1.0, 2.0, 3.0])
+    return nativert.while_loop(lambda value: value[0] < 2, lambda value: value + next(rates), x)
+
+
+def sets_an_attribute(x):
+    class Settings:
+        gain = 1
+
+    settings = Settings()
+    nativert.cond(x[0] > 0, lambda: setattr(settings, "gain", 2), lambda: None)
+    return x * settings.gain
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        counts_passes,
+        appends_in_a_branch,
+        sets_an_item_in_a_branch,
+        advances_an_iterator,
+        sets_an_attribute,
+    ],
+)
+def test_a_python_effect_in_a_block_is_refused(function):
+    with pytest.raises(nativert.UnsupportedError, match=r"a branch or a loop .* from outside it"):
+        nativert.jit(function)(np.arange(6.0))

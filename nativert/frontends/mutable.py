@@ -57,9 +57,6 @@ class Mutable:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def shares_storage(self, other: Mutable) -> bool:
-        return self.storage is other.storage
-
     def read(self) -> Array:
         """The elements as they are now."""
         return self._stages()[-1]

@@ -27,7 +27,7 @@ def test_a_write_through_a_view_reaches_its_aliases(name, axes):
         base = Mutable.of(x)
         alias, seen = base.transpose([1, 0, 2]), view(base)
         seen.write(seen.read() * 3 + 100)
-        assert seen.shares_storage(alias) and not seen.shares_storage(Mutable.of(x))
+        assert seen.storage is alias.storage
         return {"alias": alias.read()}
 
     (result,) = evaluate(trace(function, [Argument("x", data, axes)]), [data])

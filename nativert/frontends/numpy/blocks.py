@@ -14,11 +14,13 @@ from nativert.frontends.mutable import Storage
 from nativert.frontends.numpy import trees
 from nativert.frontends.numpy.conversion import python_type, read
 from nativert.frontends.numpy.recording import Retry, Scope, recording, refuse
+from nativert.frontends.numpy.snapshots import Snapshot
 from nativert.frontends.numpy.symbolic import Symbolic
 from nativert.frontends.numpy.tensor import Memory, Tensor
 from nativert.ir import effects, tracing
 from nativert.ir.dtypes import BOOL, DType
 from nativert.ir.graph import Array, number
+from nativert_executor.errors import UnsupportedError
 
 
 def _is_value(leaf: Any) -> bool:
@@ -94,6 +96,10 @@ def _inside(scope: Scope) -> Iterator[None]:
     state.scopes.append(scope)
     try:
         yield
+    except Exception as error:
+        if scope.carried is not None and not isinstance(error, UnsupportedError):
+            error.add_note("Branches and loops are traced even if the call does not enter them.")
+        raise
     finally:
         state.scopes.pop()
         for storage, value in before:
@@ -121,10 +127,13 @@ def cond(
     passage, flag = _Passage("the results of the two branches"), _truth(predicate)
     if (known := number(flag)) is not None:
         return passage.tree(iter(passage.arrays((if_true if known else if_false)(*args))))
+    before = Snapshot(if_true, if_false, args)
 
     def branch(function: Callable[..., Any]) -> list[Array]:
         with _inside(scope):
-            return [*passage.arrays(function(*args)), *(storage.value for storage in carried)]
+            result = function(*args)
+            before.require_unchanged()
+            return [*passage.arrays(result), *(storage.value for storage in carried)]
 
     results = _until_settled(
         lambda: ops.cond(flag, lambda: branch(if_true), lambda: branch(if_false))
@@ -141,6 +150,7 @@ def while_loop(
     scope = Scope(len(tracing.current().blocks), carried)
     passage = _Passage("a loop's state before and after a pass")
     state = passage.tree(iter(passage.arrays(state)))
+    before = Snapshot(test, step)
     flag = _truth(test(*state))
 
     def attempt() -> list[Array]:
@@ -154,7 +164,9 @@ def while_loop(
                 for storage, value in zip(carried, rest, strict=True):
                     storage.value = value
                 new = passage.tree(iter(passage.arrays(step(*old))))
-                return [_truth(test(*new)), *passage.arrays(new), *(s.value for s in carried)]
+                goes_on = _truth(test(*new))
+                before.require_unchanged()
+                return [goes_on, *passage.arrays(new), *(s.value for s in carried)]
 
         return ops.repeat(body, first)[1:]
 
