@@ -178,7 +178,7 @@ def unflatten(flat: Size, shape: Sequence[Size]) -> Shape:
     index: list[Size] = []
     for axis in reversed(range(len(shape))):
         is_first = all(length == 1 for length in shape[:axis])
-        above = 0 if is_first else flat // shape[axis]
+        above = 0 if is_first else sizes.floor_divide(flat, shape[axis])
         index.append(0 if shape[axis] == 1 else flat - above * shape[axis])
         flat = flat if shape[axis] == 1 else above
     return tuple(reversed(index))

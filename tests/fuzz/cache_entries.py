@@ -36,7 +36,7 @@ def attempt(seed):
     with tempfile.TemporaryDirectory() as root:
         folder = shutil.copytree(sound, Path(root, "cache"))
         files = sorted(x for x in folder.rglob("*") if x.is_file() and x.stat().st_size)
-        for file in rng.sample(files, rng.randint(1, 2)):
+        for file in rng.choices(files, k=rng.randint(1, 2)):
             content, other = file.read_bytes(), rng.choice(files).read_bytes()
             tail = content[:-200] + damaged_bytes(rng, content[-200:])
             file.write_bytes(rng.choice([damaged_bytes(rng, content)] * 3 + [tail, other, b""]))

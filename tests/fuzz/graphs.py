@@ -5,6 +5,7 @@ import math
 import mmap
 import os
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 
@@ -229,6 +230,7 @@ def _compare(executors, graph, arrays):
     return expected is not None
 
 
+@patch.dict(os.environ)
 def attempt(seed, skipped=frozenset()):
     builder = Builder(seed, skipped)
     cpu, options = builder.options()

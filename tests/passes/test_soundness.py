@@ -153,3 +153,8 @@ def test_an_empty_weight_of_integers():
 def test_elements_of_another_type_are_never_put_into_an_array(function):
     with pytest.raises(ModelError, match="must be int64, like the data; got float32"):
         traced(function, [np.arange(3), normal()])
+
+
+def test_an_empty_array_is_reshaped():
+    check(lambda x: ops.reshape(x, (3, 0, 5)), normal(2, 0, 4), axes=["n.."])
+    check(lambda x: ops.reshape(x, (x.shape[0], 3, 0, 5)), normal(2, 7, 0, 4), axes=["n..."])
