@@ -9,7 +9,7 @@ import functools
 import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import BuiltinFunctionType, FunctionType, GenericAlias, MethodType, ModuleType, UnionType
 from typing import Any
 
@@ -104,10 +104,22 @@ def _fixed(place: Place, value: Any) -> Any:
     if isinstance(value, ModuleType):
         return objects.Instance(place, type(value))
     if isinstance(value, type) and issubclass(value, BaseException):
+        _guard_class_data(value)
         return value
     if _is_of_tags(value):
         return value
     return library.stand_in(value) if library.owns(value) else objects.Class(place, type(value))
+
+
+def _guard_class_data(kind: type) -> None:
+    """An exception class must be the real one to be raised or caught, so its reads are not seen."""
+    for base in (base for base in kind.__mro__ if not library.is_standard(base.__module__)):
+        for name, raw in vars(base).items():
+            if name.startswith("__") or hasattr(raw, "__get__"):
+                continue
+            if not isinstance(raw, Hashable):
+                refuse(f"{base.__name__}.{name} could change unseen", "Move it out of that class.")
+            recording().same(held(kind).attribute(name))
 
 
 def _mutable(place: Place, value: Any) -> Any:

@@ -424,3 +424,12 @@ def test_ordinary_containers_behave_as_themselves():
     result = nativert.jit(lambda x: SimpleNamespace(twice=x * 2))(X)
     assert_same(vars(result), {"twice": X * 2})
     agrees(lambda x, rows, table: (x[rows], list(reversed(table))), X, [], {"a": 1, "b": 2})
+
+
+def test_data_of_an_exception_class_is_followed():
+    class TooLargeError(Exception):
+        limit = 2
+
+    follows(
+        lambda x: np.minimum(x, TooLargeError.limit), lambda: setattr(TooLargeError, "limit", 4)
+    )
