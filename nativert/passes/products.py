@@ -165,7 +165,8 @@ def _convolution(node: Array, tiling: Tiling, indexer: Indexer, keep: Keep) -> _
         fill = primitives.broadcast(ops.cast(x.operands[1], tiling.left), shape=(channels,))
         padding = element(keep(fill, (0,)), (k.size * tiling.group,))
         conditions = tuple(c for pair in edges for c in pair if c != 1)
-        left = Guarded(left.dtype, operands=(left, padding), indices=conditions)
+        if conditions:
+            left = Guarded(left.dtype, operands=(left, padding), indices=conditions)
 
     def right(panel: Counter, inside: Counter) -> tuple[Expression, bool]:
         matrix = primitives.reshape(weights, shape=(groups, outputs, channels, *window))

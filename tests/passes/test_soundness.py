@@ -158,3 +158,8 @@ def test_elements_of_another_type_are_never_put_into_an_array(function):
 def test_an_empty_array_is_reshaped():
     check(lambda x: ops.reshape(x, (3, 0, 5)), normal(2, 0, 4), axes=["n.."])
     check(lambda x: ops.reshape(x, (x.shape[0], 3, 0, 5)), normal(2, 7, 0, 4), axes=["n..."])
+
+
+def test_a_convolution_whose_stride_never_reaches_its_padding():
+    options = {"strides": [3], "padding": [(0, 1)]}
+    check(lambda x: ops.convolve(x, weight(normal(4, 16, 2)), **options), normal(1, 16, 15))
