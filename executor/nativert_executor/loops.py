@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextvars
 import sys
 import threading
+import types
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -131,6 +132,12 @@ async def _asyncio_group() -> AsyncIterator[Group]:
         yield Group(start, lambda: [task.cancel() for task in running])
 
 
+@types.coroutine
+def _asyncio_checkpoint() -> Generator[None, None, None]:
+    """What ``asyncio.sleep(0)`` comes to, without its two further frames."""
+    yield
+
+
 class _ThreadWaiter(Waiter):
     def __init__(self) -> None:
         self._woken = threading.Event()
@@ -174,7 +181,7 @@ async def _carry_on() -> None:
 
 
 TRIO = Loop(_TrioWaiter, _trio_group, lambda: sys.modules["trio"].lowlevel.checkpoint())
-ASYNCIO = Loop(_AsyncioWaiter, _asyncio_group, lambda: sys.modules["asyncio"].sleep(0))
+ASYNCIO = Loop(_AsyncioWaiter, _asyncio_group, _asyncio_checkpoint)
 NO_LOOP = Loop(_ThreadWaiter, _thread_group, _carry_on)
 """Blocks where the others suspend, so `finish` can run a coroutine that uses it."""
 
@@ -192,13 +199,16 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
 def running_loop() -> Loop | None:
     """The loop that this thread is running, if any. Neither library is imported to find out."""
     # Another thread may be halfway through importing one, and then it cannot be running here.
-    with suppress(KeyError, AttributeError):
-        if sys.modules["trio"].lowlevel.in_trio_task():
+    # Every request comes through here, and `suppress` would cost as much as a small model's run.
+    try:
+        if "trio" in sys.modules and sys.modules["trio"].lowlevel.in_trio_task():
             return TRIO
-    with suppress(KeyError, AttributeError):
-        if sys.modules["asyncio"]._get_running_loop() is not None:
-            return ASYNCIO
-    return None
+    except AttributeError:
+        pass
+    try:
+        return None if sys.modules["asyncio"]._get_running_loop() is None else ASYNCIO
+    except (KeyError, AttributeError):
+        return None
 
 
 def current_loop() -> Loop:
