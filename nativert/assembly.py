@@ -182,6 +182,7 @@ class Assembly:
             scratch=self._tensors_of(kernel.scratch),
             in_place=tuple((self._tensor(old), self._tensor(new)) for old, new in pairs),
             faults=tuple(kernel.faults),
+            operations=self._formula(written.operations),
         )
         is_idle = pairs and len(group.stages) == 1 and is_copy(group.stages[0])
         return replace(step, units=0, cost=0) if is_idle else step

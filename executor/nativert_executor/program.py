@@ -108,6 +108,7 @@ class Kernel(Step):
 
     ``cost`` estimates the whole step's nanoseconds on one core. ``scratch`` tensors live for this
     step only. ``in_place`` pairs a tensor that dies here with the one that overwrites it.
+    ``operations`` counts two for each multiply-add of a product, and is only for profiles.
     """
 
     function: str
@@ -118,6 +119,7 @@ class Kernel(Step):
     scratch: tuple[int, ...] = ()
     in_place: tuple[tuple[int, int], ...] = ()
     faults: tuple[str, ...] = ()
+    operations: Formula = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -87,7 +87,7 @@ class StepTime:
     """One execution of one step. Times are nanoseconds, and ``start`` counts from the run's.
 
     ``kind`` is a kernel's own, or ``"host"``, ``"measure"``, ``"jump"``, ``"fork"`` or ``"wait"``.
-    ``thread`` tells the branches of a fork apart.
+    ``thread`` tells the branches of a fork apart. ``symbols`` has their values at the step.
     """
 
     index: int
@@ -96,6 +96,7 @@ class StepTime:
     start: int
     duration: int
     thread: int
+    symbols: tuple[int, ...]
 
 
 class Timing(Watcher):
@@ -113,4 +114,5 @@ class Timing(Watcher):
         duration = time.perf_counter_ns() - self._starts[at]
         kind = step.kind if isinstance(step, Kernel) else type(step).__name__.lower()
         start, thread = self._starts[at] - self._origin, threading.get_native_id()
-        self.times.append(StepTime(at, step.name, kind, start, duration, thread))
+        symbols = self.binding.sizing.symbols
+        self.times.append(StepTime(at, step.name, kind, start, duration, thread, symbols))

@@ -25,7 +25,8 @@ class _Commands(click.Group):
         except BrokenPipeError:  # which click ends quietly
             raise
         except (Error, OSError, MemoryError) as error:
-            lines = map(printable, [*str(error).split("\n"), *getattr(error, "__notes__", ())])
+            message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+            lines = map(printable, message.split("\n"))
             raise click.ClickException("\n".join(lines)) from error
 
 

@@ -7,11 +7,15 @@ import statistics
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from nativert.cli import text
 from nativert.cli.job import Destination, Job, takes_job
+
+if TYPE_CHECKING:
+    from nativert.model.profiling import StepProfile
 
 _LEAST_RUNS, _MOST_RUNS = 5, 1_000_000
 
@@ -43,9 +47,10 @@ def bench(job: Job, seconds: float, top: int, trace: Path | None) -> None:
       nativert bench model.onnx -s batch=32 --threads 2
       nativert bench model.onnx --trace trace.json
     """
-    model, feeds = job.model, job.feeds()
+    model = job.model
     with text.working("Compiling and timing"):
         start = time.perf_counter()
+        feeds = job.feeds()
         model.reserve(feeds)
         marks = [time.perf_counter()]
         compiling = marks[0] - start
@@ -66,25 +71,29 @@ def bench(job: Job, seconds: float, top: int, trace: Path | None) -> None:
     if trace is not None:
         profile.save_trace(trace)
     shapes = {name: list(getattr(value, "shape", ())) for name, value in feeds.items()}
+    of_peak = profile.operations / times["median"] / profile.peak
     if job.as_json:
         report = {"shapes": shapes, "runs": len(steady), "seconds": times, "kinds": profile.kinds}
-        text.emit(
-            report | {"steps": list(map(asdict, profile.steps))} | {"statistics": asdict(figures)}
-        )
+        report |= {"operations": profile.operations, "peak": profile.peak, "share_of_peak": of_peak}
+        steps = [asdict(s) | {"share_of_peak": profile.share_of_peak(s)} for s in profile.steps]
+        text.emit(report | {"steps": steps, "statistics": asdict(figures)})
         return
 
-    def share(part: float) -> list[str]:
-        return [text.duration(part), f"{part / (profile.seconds or 1):.1%}"]
+    def share(part: float, of: StepProfile | str) -> list[str]:
+        peak = f"{rate:.0%}" if (rate := profile.share_of_peak(of)) else ""
+        return [text.duration(part), f"{part / (profile.seconds or 1):.1%}", peak]
 
     text.say(", ".join(f"{name} {shape}" for name, shape in shapes.items()), "bold")
     text.say(f"{len(steady)} runs in an arena of {text.size(figures.arena_bytes)}")
+    text.say(f"The median run reaches {of_peak:.0%} of the peak, {profile.peak / 1e9:.0f} GFLOP/s")
     text.say()
     text.table(
         [f">{name.replace('_', ' ')}" for name in times], [list(map(text.duration, times.values()))]
     )
-    text.table(["kind", ">time", ">share"], ([k, *share(s)] for k, s in profile.kinds.items()))
+    shares = [">time", ">share", ">of peak"]
+    text.table(["kind", *shares], ([k, *share(s, k)] for k, s in profile.kinds.items()))
     if top:
-        slowest = ([s.index, s.kind, *share(s.seconds), s.name] for s in profile.slowest(top))
-        text.table([">step", "kind", ">time", ">share", "name"], slowest)
+        slowest = ([s.index, s.kind, *share(s.seconds, s), s.name] for s in profile.slowest(top))
+        text.table([">step", "kind", *shares, "name"], slowest)
     if trace is not None:
         text.say(f"Saved the timeline to {trace}")

@@ -40,8 +40,8 @@ def inspect(job: Job, map_path: Path | None, steps: bool) -> None:
     model = job.model
     if not job.as_json:  # first, as these are what one needs to know if the run fails
         _show_interface(job)
-    feeds = job.feeds()
     with text.working("Compiling and planning"):
+        feeds = job.feeds()
         found = inspection.inspect(model, feeds)
     if map_path is not None:
         memory_map.draw(found, model.name).write(map_path, encoding="utf-8")

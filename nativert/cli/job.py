@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate
@@ -15,6 +16,7 @@ from nativert.cli.text import working
 
 if TYPE_CHECKING:
     from nativert.model.loaded import LoadedModel
+    from nativert.model.samples import Sampler
 
 
 @dataclass(frozen=True)
@@ -22,23 +24,35 @@ class Job:
     """A loaded model, and what the user said of its inputs."""
 
     model: LoadedModel
-    given: Mapping[str, Any]
-    sizes: Mapping[str, int]
-    seed: int
+    sampler: Sampler
     as_json: bool
     load_seconds: float
 
-    def feeds(self, *, batch: int = 1, growth: int = 0) -> dict[str, Any]:
-        """The given inputs, and made-up values for the rest."""
-        from nativert.model.samples import sample
-
-        inputs, seed = self.model.inputs, self.seed + growth
-        return sample(inputs, self.given, self.sizes, batch=batch, growth=growth, seed=seed)
+    def feeds(self, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """The given inputs, and made-up values for the rest. The model is compiled for them."""
+        model = self.model
+        return self.sampler.accepted(lambda x: model._obtain(model._run_request(x, outputs)))
 
     @property
     def made_up(self) -> list[str]:
         """The names of the inputs that `feeds` makes up."""
-        return [i.name for i in self.model.inputs if i.name not in self.given and not i.optional]
+        return [info.name for info in self.sampler.wanted]
+
+    def advice(self) -> str:
+        """The options that would replace what was made up."""
+        from nativert.model.samples import size_names
+        from nativert.model.signature import spelt
+
+        wanted, chosen = self.sampler.wanted, replace(self.sampler, sizes={}).known()
+        lines = ["These inputs were made up. Give real ones with -i inputs.npz, or one at a time:"]
+        for info in wanted:
+            option = shlex.quote(f"{info.name}={'NUMBER' if info.shape == () else 'FILE.npy'}")
+            lines.append(f"  -i {option}  ({info.dtype}, shape {spelt(info.shape)})")
+        free = {name: None for info in wanted for name in size_names(info) if name not in chosen}
+        if free:
+            options = " ".join(f"-s {shlex.quote(f'{name}=N')}" for name in free)
+            lines.append(f"Or choose their sizes: {options}")
+        return "\n".join(lines)
 
 
 def _sizes(_: click.Context, __: click.Parameter, items: Sequence[str]) -> dict[str, int]:
@@ -112,6 +126,7 @@ def takes_job(function: Callable[Concatenate[Job, ...], None]) -> Callable[..., 
         from nativert.cli.arrays import read_inputs
         from nativert.model.loading import load
         from nativert.model.options import Keywords
+        from nativert.model.samples import Sampler
         from nativert_executor import ExecutionError, InputError
 
         options = {name: rest.pop(name) for name in rest.keys() & Keywords.__annotations__.keys()}
@@ -121,15 +136,12 @@ def takes_job(function: Callable[Concatenate[Job, ...], None]) -> Callable[..., 
             seconds = time.perf_counter() - start
         with model:
             given = read_inputs(inputs, model.inputs)
-            job = Job(model, given, sizes, options["seed"], as_json, seconds)
+            job = Job(model, Sampler(model, given, sizes, seed=options["seed"]), as_json, seconds)
             try:
                 function(job, **rest)
             except (InputError, ExecutionError) as error:
                 if job.made_up:
-                    error.add_note(
-                        f"The inputs {job.made_up} were made up. Give real ones with -i, or "
-                        "their sizes with -s; `nativert inspect` shows what they are."
-                    )
+                    error.add_note(job.advice())
                 raise
 
     for option in reversed(_OPTIONS):

@@ -31,10 +31,11 @@ def run(job: Job, output: Path | None, select: tuple[str, ...]) -> None:
     """
     from nativert.cli import arrays
 
-    model, feeds = job.model, job.feeds()
+    model = job.model
     if output is not None:
         arrays.check_destination(output, len(select or model.outputs))
     with text.working("Compiling and running"):
+        feeds = job.feeds(select or None)
         results = model.run(feeds, select or None)
     if output is not None:
         arrays.write_outputs(output, results)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -68,12 +68,12 @@ def _cases(job: Job, rounds: int) -> tuple[list[dict[str, Any]], list[str]]:
     """Sizes that grow and then shrink, but for those that the model refuses."""
     from nativert_executor import InputError
 
-    cases, skipped = [job.feeds()], []
+    sampler = job.sampler
+    cases, skipped = [sampler.accepted()], []
     for growth in range(rounds - 1, 0, -1) if job.made_up else ():
-        feeds = job.feeds(batch=1 + growth, growth=growth)
+        grown = replace(sampler, batch=1 + growth, growth=growth, seed=sampler.seed + growth)
         try:
-            job.model._run_request(feeds, None).trace()
-            cases.append(feeds)
+            cases.append(grown.accepted())
         except InputError as error:
             skipped.append(str(error))
     return cases, skipped

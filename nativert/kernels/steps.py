@@ -41,6 +41,7 @@ class Written:
     units: Size
     nanoseconds: Size
     kind: str
+    operations: Size
 
 
 def write_kernel(group: Group, target: Target) -> Written:
@@ -57,7 +58,13 @@ def write_kernel(group: Group, target: Target) -> Written:
     else:
         units = _single(kernel, first)
     cost = sizes.total(map(picoseconds, group.stages)) // 1000 + 5
-    return Written(kernel, units, cost, _kind(group))
+    return Written(kernel, units, cost, _kind(group), sizes.total(map(_operations, group.stages)))
+
+
+def _operations(stage: Stage) -> Size:
+    if not isinstance(stage, Product):
+        return 0
+    return 2 * volume(stage) * sizes.product(loop.extent for loop in stage.depth)
 
 
 def _kind(group: Group) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from nativert.ir.dtypes import Data
 from nativert.model import batching
+from nativert.model.conversion import as_dict
 from nativert.model.options import Feeds, Options, suggestion
 from nativert.model.profiling import Profile, profile
 from nativert.model.programs import Match, Programs, Variant
@@ -224,7 +225,11 @@ class Model(ABC):
             state: Maps the name of an output to the name of the input that it feeds.
             initial: First values for those inputs. By default they start as zeros.
         """
-        return Stream(self, state or {}, initial or {})
+        ties = as_dict(state, "state", "input names by output name")
+        return self._stream(ties, as_dict(initial, "initial", "arrays by input name"))
+
+    def _stream(self, ties: Mapping[str, str], initial: Feeds) -> Stream:
+        return Stream(self, ties, initial)
 
     def update_weights(self, weights: Feeds) -> None:
         """Replaces weights by name without compiling. Each run sees the old set or the new."""
@@ -264,15 +269,13 @@ class Model(ABC):
 
 
 def _same_names(outputs: Sequence[str], variant: Variant) -> bool:
-    return not isinstance(outputs, str) and variant.outputs == list(outputs)
+    return isinstance(outputs, (list, tuple)) and variant.outputs == list(outputs)
 
 
 def _buffers(variant: Variant, out: Out) -> list[Data | None] | None:
     if out is None:
         return None
-    if not isinstance(out, Mapping):
-        raise InputError(f"out must be a dict of arrays by output name; got {type(out).__name__}.")
-    for name in out:
+    for name in as_dict(out, "out", "arrays by output name"):
         if name not in variant.outputs:
             raise InputError(
                 f"out has a buffer for {name!r}, but the outputs are {variant.outputs}."

@@ -95,8 +95,9 @@ def cannot_batch(reason: str) -> UnsupportedError:
 
 
 def refuse_baked(baked: frozenset[Weight], replaced: Mapping[Weight, Weight]) -> None:
-    """Raises if a graph was shaped by the old values of a weight that is being replaced."""
-    if names := sorted(weight.name for weight in baked & replaced.keys()):
+    """Raises if a graph was shaped by the old values of a weight that is being changed."""
+    both = baked & replaced.keys()
+    if names := sorted(w.name for w in both if w.read().tobytes() != replaced[w].read().tobytes()):
         raise UnsupportedError(
             f"the values of {', '.join(map(repr, names))} decide the graph's structure, so "
             "update_weights cannot change them. Save the new model, and load that."

@@ -1,17 +1,33 @@
-"""Makes a plain array of one dtype from what a caller gave, without changing what it means."""
+"""Makes plain arrays, dicts and names of what a caller gave, without changing what it means."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from nativert.ir.dtypes import Data, DType
-from nativert_executor import InputError
+from nativert_executor import InputError, MemoryLimitError
 
 _PYTHON = (list, tuple, range, int, float)
+
+
+def as_dict(value: Any, what: str, needed: str) -> dict[str, Any]:
+    """None stands for an empty one. ``needed`` says what it should hold."""
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{what} must be a dict of {needed}; got {type(value).__name__}.")
+    return dict(value or {})
+
+
+def as_names(outputs: Any) -> tuple[str, ...]:
+    """The outputs that a caller asked for, each of them once."""
+    is_list = isinstance(outputs, Collection) and not isinstance(outputs, str)
+    if not is_list or len(outputs) == 0 or not all(isinstance(name, str) for name in outputs):
+        raise InputError(f"outputs must be a list of names, or None for all; got {outputs!r:.80}.")
+    return tuple(dict.fromkeys(outputs))
 
 
 def as_array(value: Any, what: str) -> Data:
@@ -40,6 +56,13 @@ def _shared(tensor: Any) -> Data:
 
 def converted(value: Any, dtype: DType, what: str) -> Data:
     """Converts among floats, and among integers and bools. Python's integers also suit floats."""
+    try:
+        return _converted(value, dtype, what)
+    except MemoryError as error:
+        raise MemoryLimitError(f"there is no room for a plain copy of {what}: {error}") from None
+
+
+def _converted(value: Any, dtype: DType, what: str) -> Data:
     array = as_array(value, what)
     if array.dtype == dtype:
         flags = array.flags

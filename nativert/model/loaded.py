@@ -16,10 +16,10 @@ from nativert.ir.graph import Weight
 from nativert.model import conventions
 from nativert.model.base import Model, Names, Out
 from nativert.model.compiling import cannot_batch, prove_rows
-from nativert.model.conversion import converted
+from nativert.model.conversion import as_dict, converted
 from nativert.model.options import Feeds, Options, suggestion
 from nativert.model.requests import Entries, Request, Traced
-from nativert.model.samples import sample
+from nativert.model.samples import Sampler
 from nativert.model.signature import Signature
 from nativert.model.stored import Stored
 from nativert.model.streams import Stream
@@ -105,13 +105,13 @@ class LoadedModel(Model):
         super()._warm_up()
 
     def _prove_rows(self) -> bool:
-        graph = self._run_request(sample(self.inputs, batch=2), None).trace().graph
+        graph = self._run_request(Sampler(self, batch=2).first(), None).trace().graph
         return bool(prove_rows(graph, insist=True))
 
     def update_weights(self, weights: Feeds) -> None:
         known = self.source.weights
         changes: dict[Weight, Weight] = {}
-        for name, value in weights.items():
+        for name, value in as_dict(weights, "weights", "arrays by name").items():
             if name not in known:
                 raise InputError(
                     f"the model has no weight {name!r}; model.weights lists them."
@@ -172,11 +172,9 @@ class StatefulModel(LoadedModel):
         following = [name for name, _ in self.source.state.values()]
         return super()._run_request(feeds, [*self.signature.selected(outputs), *following])
 
-    def stream(
-        self, state: Mapping[str, str] | None = None, initial: Feeds | None = None
-    ) -> Stream:
+    def _stream(self, ties: Mapping[str, str], initial: Feeds) -> Stream:
         own = {following: name for name, (following, _) in self.source.state.items()}
-        return super().stream({**own, **(state or {})}, {**self._first, **(initial or {})})
+        return super()._stream({**own, **ties}, {**self._first, **initial})
 
     def run(self, feeds: Feeds, outputs: Names = None, *, out: Out = None) -> dict[str, Any]:
         return self._own.run(feeds, outputs, out=out)

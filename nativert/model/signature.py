@@ -9,7 +9,7 @@ import numpy as np
 
 from nativert.frontends.source import TensorInfo
 from nativert.ir.dtypes import Data
-from nativert.model.conversion import as_array, converted
+from nativert.model.conversion import as_array, as_names, converted
 from nativert.model.options import Feeds, suggestion
 from nativert_executor import InputError
 
@@ -101,14 +101,7 @@ class Signature:
 
     def selected(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         """The names to compute, each of them once."""
-        if outputs is None:
-            return self._distinct
-        if isinstance(outputs, str) or not outputs or not all(isinstance(n, str) for n in outputs):
-            raise InputError(
-                f"outputs must be a list of names, such as {list(self.outputs[:1])}, or None for "
-                f"all; got {outputs!r}."
-            )
-        return tuple(dict.fromkeys(outputs))
+        return self._distinct if outputs is None else as_names(outputs)
 
     def argument(self, name: str, value: Any) -> Argument:
         """An accepted input as a trace takes it, once its shape has been checked."""

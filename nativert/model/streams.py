@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nativert.model.conversion import as_array
+from nativert.model.conversion import as_array, as_names
 from nativert.model.options import Feeds, suggestion
 from nativert.model.requests import Request
 from nativert_executor import ExecutionError, ForkSafe, InputError, Limiter, to_thread
@@ -31,7 +31,7 @@ class Stream(ForkSafe):
         self._model, self._ties = model, dict(ties)
         self._inputs = {info.name: info for info in model.inputs}
         for name in ties.values():
-            if self._inputs and name not in self._inputs:
+            if not isinstance(name, str) or (self._inputs and name not in self._inputs):
                 raise InputError(
                     f"state maps outputs to inputs, and there is no input {name!r}."
                     f"{suggestion(name, list(self._inputs))}"
@@ -108,7 +108,7 @@ class Stream(ForkSafe):
             pass
 
     def _request(self, feeds: Feeds, outputs: Names) -> Request:
-        if not isinstance(feeds, Mapping) or isinstance(outputs, str):
+        if not isinstance(feeds, Mapping):
             return self._model._run_request(feeds, outputs)  # which says what is wrong
         given = {**self._state, **feeds}
         for name in self._ties.values():
@@ -119,7 +119,9 @@ class Stream(ForkSafe):
         return self._model._run_request(given, list(names) if self._inputs else outputs)
 
     def _shown(self, outputs: Names) -> list[str]:
-        return [info.name for info in self._model.outputs] if outputs is None else list(outputs)
+        if outputs is None:
+            return [info.name for info in self._model.outputs]
+        return list(as_names(outputs))
 
     def _first_shape(self, info: TensorInfo, given: Feeds) -> list[int]:
         """Named sizes come from the other inputs. One that none of them has starts empty."""
@@ -131,8 +133,10 @@ class Stream(ForkSafe):
         named = {
             axis: length
             for name, other in self._inputs.items()
-            if name in given and other.shape
-            for axis, length in zip(other.shape, np.shape(given[name]), strict=False)
+            if name in given and other.shape and not other.dtype.hasobject
+            for axis, length in zip(
+                other.shape, as_array(given[name], f"input {name!r}").shape, strict=False
+            )
         }
         return [axis if isinstance(axis, int) else named.get(axis, 0) for axis in info.shape]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,15 +11,14 @@ import numpy as np
 
 from nativert.compiler import Compiled
 from nativert.ir.dtypes import Data, is_float, is_integer
-from nativert.ir.graph import Array, Block, Graph, Weight
-from nativert.ir.oracle import Oracle
+from nativert.ir.graph import Array, Graph
 from nativert.model.base import Model
 from nativert.model.compiling import compile_traced
+from nativert.model.conditioning import TO_WHOLE, Reference, outside_loops, relative_error
 from nativert.model.options import Feeds
 from nativert.model.requests import Request, Traced
 from nativert_executor import Counter, Executor, OverlapError, Program, StepEvent
 
-_ROUNDING = frozenset({"rint", "floor", "ceil", "trunc"})
 _COARSE = 3e-2  # for 16-bit floats, and wherever a last bit can change a rounded value
 _DRIFT = 10  # how much further the outputs may stray than any one step
 
@@ -84,22 +83,6 @@ def verify(model: Model, cases: Sequence[Feeds], tolerance: float = 1e-4) -> Ite
             subject.executor.close()
 
 
-def relative_error(actual: Any, expected: Any) -> float:
-    """In the 2-norm. It is infinite if shapes differ, or NaNs or infinities do."""
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    if actual.shape != expected.shape:
-        return math.inf
-    if not (is_float(expected.dtype) or is_integer(expected.dtype)):
-        return float(np.mean(actual != expected)) if actual.size else 0.0
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    actual, expected = actual[finite], expected[finite]
-    difference, scale = map(np.linalg.norm, (actual - expected, expected))
-    return float(difference / scale if scale else difference)
-
-
 class _Subject:
     """One Program, in an executor that shows every tensor."""
 
@@ -142,21 +125,23 @@ class _Subject:
     ) -> dict[str, Any]:
         graph, seen = self._traced.graph, self._recorder.seen
         tolerance = max(tolerance, _COARSE) if self._is_rough else tolerance
-        follower = _Follower(seen, self._replaced, tolerance)
-        with np.errstate(all="ignore"):
-            follower.run(self._compiled.graph.body, arguments)
-            # The graph as it was traced also holds the compiler's rewrites to account.
-            expected = _Follower({}, self._replaced, tolerance).run(graph.body, arguments)
-            errors = {
-                name: relative_error(actual, wanted)
-                for name, actual, wanted in zip(graph.outputs, outputs, expected, strict=False)
-                if isinstance(actual, np.ndarray) and not actual.dtype.hasobject
-            }
-        findings = sorted(follower.findings, key=lambda finding: finding.step or 0)
-        for name, output in zip(graph.outputs, outputs, strict=True):
-            error = errors.get(name, 0)
-            if error and not self._is_rough and error > _DRIFT * _allowed(output, tolerance):
-                findings.append(Finding(None, f"output {name!r}", _differs(error)))
+        shown = {node: record.value for node, record in seen.items()}
+        steps = Reference(self._compiled.graph.body, arguments, self._replaced, shown, shown)
+        compared = sorted(steps.values, key=lambda node: seen[node].step)
+        findings = [
+            Finding(seen[node].step, seen[node].name, _differs(shown[node], steps.values[node]))
+            for node in compared
+            if not steps.agrees(node, shown[node], _allowed(node, tolerance))
+        ]
+        # The graph as it was traced also holds the compiler's rewrites to account.
+        whole = Reference(graph.body, arguments, self._replaced, graph.body.results, {})
+        errors = []
+        for name, node, output in zip(graph.outputs, graph.body.results, outputs, strict=False):
+            if isinstance(output, np.ndarray) and not output.dtype.hasobject:
+                expected, allowed = whole.values[node], _DRIFT * _allowed(node, tolerance)
+                errors.append(relative_error(output, expected))
+                if not self._is_rough and not whole.agrees(node, output, allowed):
+                    findings.append(Finding(None, f"output {name!r}", _differs(output, expected)))
         nans = [record for record in seen.values() if _has_nan(record.value)]
         first = min(nans, key=lambda record: record.step, default=None)
         nan = None
@@ -164,8 +149,8 @@ class _Subject:
             nan = Finding(first.step, first.name, "is the first to make a NaN")
             findings += [nan] if any(map(_has_nan, outputs)) else []
         return {
-            "tensors": follower.count,
-            "error": max(errors.values(), default=0.0),
+            "tensors": len(compared),
+            "error": max(errors, default=0.0),
             "failure": next(iter(findings), None),
             "first_nan": nan,
         }
@@ -188,7 +173,7 @@ class _Recorder:
         program = compiled.program
         tensors = [replace(t, name=f"{t.name} #{i}") for i, t in enumerate(program.tensors)]
         self.program: Program = replace(program, tensors=tuple(tensors))
-        once = set(_outside_loops(compiled.graph.body))
+        once = set(outside_loops(compiled.graph.body))
         self._nodes = {index: node for index, node in compiled.nodes.items() if node in once}
         self.seen: dict[Array, _Record] = {}
         self._writers: dict[int, tuple[int, str]] = {}
@@ -210,40 +195,12 @@ class _Recorder:
                 self.seen[node] = _Record(*writer, value.copy())
 
 
-class _Follower(Oracle):
-    """An oracle that compares each value that the run showed, and goes on from the run's."""
-
-    def __init__(
-        self, seen: Mapping[Array, _Record], replaced: Mapping[Weight, Weight], tolerance: float
-    ) -> None:
-        super().__init__(lambda weight: replaced.get(weight, weight).read())
-        self._seen, self._tolerance = seen, tolerance
-        self.findings: list[Finding] = []
-        self.count = 0
-
-    def _evaluate(self, node: Array) -> Any:
-        expected, record = super()._evaluate(node), self._seen.get(node)
-        if record is None:
-            return expected
-        self.count += 1
-        if (error := relative_error(record.value, expected)) > _allowed(expected, self._tolerance):
-            self.findings.append(Finding(record.step, record.name, _differs(error)))
-        return record.value if record.value.shape == np.shape(expected) else expected
-
-
-def _outside_loops(block: Block) -> Iterator[Array]:
-    for node in block.nodes:
-        yield node
-        for inner in node.blocks if node.primitive != "repeat" else ():
-            yield from _outside_loops(inner)
-
-
 def _rounds(graph: Graph) -> bool:
     """Whether tiny differences can grow to whole steps, as they do in quantised models."""
     return any(
         not node.is_static
         and (
-            node.attributes.get("operation") in _ROUNDING
+            node.attributes.get("operation") in TO_WHOLE
             or (
                 node.primitive == "cast"
                 and is_integer(node.dtype)
@@ -254,13 +211,13 @@ def _rounds(graph: Graph) -> bool:
     )
 
 
-def _allowed(value: Any, tolerance: float) -> float:
-    dtype = np.asarray(value).dtype
+def _allowed(node: Array, tolerance: float) -> float:
+    dtype = node.dtype
     return max(tolerance, _COARSE) if is_float(dtype) and dtype.itemsize < 4 else tolerance
 
 
-def _differs(error: float) -> str:
-    if math.isinf(error):
+def _differs(actual: Data, expected: Data) -> str:
+    if math.isinf(error := relative_error(actual, expected)):
         return "differs from NumPy in its shape, its NaNs or its infinities"
     return f"differs from NumPy by {error:.2g} in relative norm"
 

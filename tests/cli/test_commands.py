@@ -66,7 +66,8 @@ def test_run_makes_up_inputs_of_the_sizes_asked_for(nativert):
         ("run mlp.onnx -s batch", 2, "NAME=N"),
         ("run mlp.onnx -o absent/y.npy", 2, "no folder"),
         ("run lookup.onnx -o y.npy", 2, "holds one array"),
-        ("run lookup.onnx -i ids=[40]", 1, "The inputs ['x'] were made up"),
+        ("run lookup.onnx -i ids=[40]", 1, "-i x=FILE.npy  (float32, shape [batch, 32])"),
+        ("run lookup.onnx -s batch=2 -i ids=[1]", 1, "These inputs were made up"),
         ("verify lookup.onnx -i ids=[40]", 1, "'look'"),
     ],
 )
@@ -113,6 +114,14 @@ def test_verify_sweeps_sizes_and_plans(nativert):
     assert report["runs"][-1]["plan_version"] >= 2
 
 
+def test_sizes_that_no_guess_suits_are_asked_for_by_name(nativert):
+    text = "g (float[?, ?] x, int64 k) => (float[?, 3] y) { y = MatMul(x, w) }"
+    Path("odd.onnx").write_bytes(from_text(text, w=normal(77, 3)))
+    message = nativert("verify odd.onnx", 1)
+    assert "-i k=NUMBER" in message and "-s x.0=N -s x.1=N" in message
+    nativert("verify odd.onnx -s x.1=77 --rounds 1")
+
+
 def test_verify_fails_at_the_first_nan(nativert):
     text = "g (float[n, 16] x) => (float[n, 16] y) { [root] a = Sqrt(x) y = Exp(a) }"
     Path("nan.onnx").write_bytes(from_text(text))
@@ -124,6 +133,9 @@ def test_bench_times_the_whole_and_each_step(nativert):
     assert list(report["seconds"]) == ["load", "compile", "first_run", "median", "p99"]
     assert report["statistics"]["runs"] == report["runs"] + 1
     assert len(report["steps"]) == len(json.loads(Path("trace.json").read_text())["traceEvents"])
+    assert report["operations"] == 2 * 2 * 64 * 256
+    rate = report["operations"] / report["seconds"]["median"]
+    assert report["share_of_peak"] == pytest.approx(rate / report["peak"])
     assert "MatMul 'up'" in nativert("bench mlp.onnx --seconds 0 --no-fuse")
 
 

@@ -6,11 +6,11 @@ from tests.model import models
 
 @pytest.fixture(scope="module")
 def mlp():
-    with nativert.load(models.MLP) as model:
+    with nativert.load(models.MLP, cache=False) as model:
         yield model
 
 
 @pytest.fixture(scope="module")
 def lookup():
-    with nativert.load(models.LOOKUP) as model:
+    with nativert.load(models.LOOKUP, cache=False) as model:
         yield model

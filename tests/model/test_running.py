@@ -185,6 +185,44 @@ def test_a_profile_times_each_step_and_saves_a_trace(tmp_path):
     assert [(e["ph"], e["name"]) for e in events] == [("X", step.name) for step in profile.steps]
 
 
+def test_a_profile_counts_operations_at_the_sizes_of_its_run_and_from_the_cache(tmp_path):
+    text = "g (float[b, 3, 10, 10] x) => (float[b, 5, 8, 7] y) { c = Conv(x, k) y = MatMul(c, w) }"
+    (path := tmp_path / "g.onnx").write_bytes(from_text(text, k=normal(5, 3, 3, 3), w=normal(8, 7)))
+    for rows in 2, 9:
+        model = nativert.load(path)
+        profile = model.profile({"x": normal(rows, 3, 10, 10)})
+        assert profile.operations == 2 * rows * (5 * 8 * 8 * 27 + 5 * 8 * 7 * 8)
+        assert profile.share_of_peak() == pytest.approx(
+            profile.operations / profile.seconds / profile.peak
+        )
+    assert model.statistics().cache_hits == 1 and "of peak" in str(profile)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, feeds: model.run(feeds, 5),
+        lambda model, feeds: model.run(feeds, iter(["hidden"])),
+        lambda model, feeds: model.update_weights([feeds["x"]]),
+        lambda model, feeds: model.stream(["y"]),
+        lambda model, feeds: model.stream({"y": ["x"]}),
+        lambda model, feeds: model.stream({"y": "x"}, feeds["x"]),
+        lambda model, feeds: model.stream({"y": "x"}).run(feeds, 5),
+        lambda model, feeds: model.stream({"y": "x"}).run(feeds, []),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_an_input_error(mlp, call):
+    feeds = {"x": normal(2, 64)}
+    settle(mlp, feeds)
+    with pytest.raises(nativert.InputError):
+        call(mlp, feeds)
+
+
+def test_an_input_too_large_to_copy_is_a_memory_limit_error(mlp):
+    with pytest.raises(nativert.MemoryLimitError, match="input 'x'"):
+        mlp(np.broadcast_to(np.float32(0), (2**50, 64)))
+
+
 def test_closing_frees_the_weights_and_refuses_calls():
     with nativert.load(MLP) as model:
         # Equal weights are shared with any other open model, so these must be its own.

@@ -76,6 +76,8 @@ def test_a_weight_that_shaped_the_graph_is_never_silently_kept(is_compiled):
     with pytest.raises(nativert.UnsupportedError, match="'axis' decide the graph's structure"):
         model.update_weights({"axis": 1})
         model(normal(2, 2))
+    model.update_weights({"axis": 0})  # as in a whole checkpoint, where most things are the same
+    assert_close(model(normal(2, 2)), normal(2, 2).sum(0))
 
 
 def answer(model, x):
