@@ -87,16 +87,12 @@ def bind(node: Node, graph: Graph) -> Binding | None:
 
 def _hidden_view(name: str, node: Node, graph: Graph) -> Binding | None:
     """With some arguments an operator has nothing to compute, and torch gives an alias."""
-    arguments = dict(node.arguments)
-    if name in _DROPOUTS and (arguments.get("train") is False or arguments.get("p") == 0):
-        x = node.operands[0]
-        return Binding(REAL["alias"], (x,), {}, None, (), x)
-    if name == "einsum" and len(arguments["tensors"]) == 1:
-        (x,) = arguments["tensors"]
-        if (
-            order := _permutation(arguments["equation"], len(graph.tensors[x.text].sizes))
-        ) is not None:
-            return Binding(REAL["permute"], (x,), {"dims": order}, None, (), x)
+    match node.operands:
+        case [Name() as x, rate, is_training] if name in _DROPOUTS and not (rate and is_training):
+            return Binding(REAL["alias"], (x,), {}, None, (), x)
+        case [str() as equation, [Name() as x], *_] if name == "einsum":
+            if (order := _permutation(equation, len(graph.tensors[x.text].sizes))) is not None:
+                return Binding(REAL["permute"], (x,), {"dims": order}, None, (), x)
     return None
 
 

@@ -10,9 +10,7 @@ from nativert.frontends.pt2.aten.registry import aten
 from nativert.ir.dtypes import FLOAT64, INT64, DType, widened
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import located
 from nativert.ops import random
-from nativert_executor.errors import UnsupportedError
 
 Sizes = Sequence[Size]
 
@@ -98,10 +96,3 @@ def dropout(x: Array, p: float, train: bool | None) -> tuple[Array, Array]:
 def feature_dropout(x: Array, p: float, train: bool) -> Array:
     channels = ops.full([*x.shape[:2], *[1] * (x.ndim - 2)], 1, x.dtype)
     return x * dropout(channels, p, train)[0]
-
-
-@aten("alpha_dropout feature_alpha_dropout")
-def alpha_dropout(x: Array, p: float, train: bool) -> Array:
-    if train and p:
-        raise UnsupportedError(located("alpha dropout is in training mode; export module.eval()"))
-    return x
