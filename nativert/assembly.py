@@ -232,7 +232,11 @@ def _reads(item: Item) -> list[Storage]:
     for stage in item.stages:
         loads = [*stage.reads, *(stage.writes if isinstance(stage, Scatter) else ())]
         needed |= {x.storage: None for x in loads if x.storage not in made}
-        made |= {x.storage for x in stage.writes} | {x.storage.root for x in stage.writes}
+        for target in stage.writes:
+            storage: Storage | None = target.storage
+            while storage is not None:
+                made.add(storage)
+                storage = storage.parent
     return [x for x in needed if x.root not in item.private]
 
 

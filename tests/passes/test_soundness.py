@@ -163,3 +163,12 @@ def test_an_empty_array_is_reshaped():
 def test_a_convolution_whose_stride_never_reaches_its_padding():
     options = {"strides": [3], "padding": [(0, 1)]}
     check(lambda x: ops.convolve(x, weight(normal(4, 16, 2)), **options), normal(1, 16, 15))
+
+
+def test_debug_mode_does_not_carry_a_concatenation_that_its_own_step_reads():
+    def step(_, a, b):
+        first = ops.wait(ops.fork(lambda: [a, b]))
+        joined = ops.wait(ops.fork(lambda: [ops.concat([a, first[1] * 2], 0)] * 2))[0]
+        return [ops.slice_axis(joined, 0, None, None, 2), a]
+
+    check(lambda x: count_to(2, step, x, x), normal(40))
