@@ -99,6 +99,11 @@ class StepTime:
     symbols: tuple[int, ...]
 
 
+def kind_of(step: Step) -> str:
+    """As `StepTime` gives it."""
+    return step.kind if isinstance(step, Kernel) else type(step).__name__.lower()
+
+
 class Timing(Watcher):
     """Times each step."""
 
@@ -112,7 +117,6 @@ class Timing(Watcher):
 
     def after(self, at: int, step: Step, following: int) -> None:
         duration = time.perf_counter_ns() - self._starts[at]
-        kind = step.kind if isinstance(step, Kernel) else type(step).__name__.lower()
         start, thread = self._starts[at] - self._origin, threading.get_native_id()
         symbols = self.binding.sizing.symbols
-        self.times.append(StepTime(at, step.name, kind, start, duration, thread, symbols))
+        self.times.append(StepTime(at, step.name, kind_of(step), start, duration, thread, symbols))

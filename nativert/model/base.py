@@ -16,7 +16,7 @@ from nativert.model.programs import Match, Programs, Variant
 from nativert.model.requests import Entries, Request
 from nativert.model.statistics import Statistics
 from nativert.model.streams import Stream
-from nativert_executor import InputError, Planner, checkpoint
+from nativert_executor import Cancellation, InputError, Planner, checkpoint
 
 if TYPE_CHECKING:
     from nativert.frontends.source import TensorInfo
@@ -179,12 +179,14 @@ class Model(ABC):
         self._entries = _NO_ENTRIES
         self._brief = None
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, cancellation: Cancellation | None = None) -> None:
         """Compiles for ``warmup``, and runs it unless that could have an effect."""
         for feeds in self.options.warmup:
+            if cancellation is not None:
+                cancellation.check()
             variant, arguments = self._obtain(self._run_request(feeds, None))
             if variant.recipe.is_pure:
-                variant.executor.run(*arguments)
+                variant.executor.run(*arguments, cancellation=cancellation)
 
     # Looking inside
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from nativert.model.base import Model
 from nativert.model.options import Feeds
-from nativert_executor import Host, Kernel, Program, Step
+from nativert_executor import Host, Program, Step
+from nativert_executor.watching import kind_of
 from nativert_planner import Plan
 
 
@@ -63,9 +64,8 @@ def inspect(model: Model, feeds: Feeds) -> Inspection:
 
 
 def _described(index: int, step: Step) -> StepInfo:
-    kind = step.kind if isinstance(step, Kernel) else type(step).__name__.lower()
     note = getattr(step.function, "reason", "") if isinstance(step, Host) else ""
-    return StepInfo(index, kind, step.name, note)
+    return StepInfo(index, kind_of(step), step.name, note)
 
 
 def _slots(program: Program, plan: Plan) -> tuple[Slot, ...]:

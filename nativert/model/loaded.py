@@ -23,7 +23,7 @@ from nativert.model.samples import Sampler
 from nativert.model.signature import Signature
 from nativert.model.stored import Stored
 from nativert.model.streams import Stream
-from nativert_executor import Error, ExecutionError, Executor, InputError, Planner
+from nativert_executor import Cancellation, Error, ExecutionError, Executor, InputError, Planner
 
 if TYPE_CHECKING:
     from nativert.cache.shelf import Shelf
@@ -96,13 +96,13 @@ class LoadedModel(Model):
         """The result of a call, from all the outputs by name."""
         return self.convention.result([outputs[name] for name in self.signature.outputs])
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, cancellation: Cancellation | None = None) -> None:
         if self.options.max_batch > 1 and not self.options.warmup:
             # If made-up inputs do not suit the model, the first real ones decide.
             with suppress(InputError, ExecutionError):
                 stored, prove = self._programs.stored, self._prove_rows
                 self._programs.can_batch = stored.shelf.fact("rows", prove) if stored else prove()
-        super()._warm_up()
+        super()._warm_up(cancellation)
 
     def _prove_rows(self) -> bool:
         graph = self._run_request(Sampler(self, batch=2).first(), None).trace().graph
@@ -159,11 +159,11 @@ class StatefulModel(LoadedModel):
     def _own(self) -> Stream:
         return self.stream()
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, cancellation: Cancellation | None = None) -> None:
         if self.options.max_batch > 1:
             raise cannot_batch("it keeps state between calls")
         self._own.reset()  # made now, before threads can race to make it
-        super()._warm_up()
+        super()._warm_up(cancellation)
 
     def _run_request(self, feeds: Feeds, outputs: Names) -> FeedsRequest:
         # `explain`, `reserve` and the rest must mean the Program that the stream will run.

@@ -19,7 +19,7 @@ from nativert.model.forking import postponing_forks
 from nativert.model.loaded import LoadedModel, StatefulModel
 from nativert.model.options import Keywords, Options
 from nativert.model.references import Origin
-from nativert_executor import Planner, checkpoint, to_thread
+from nativert_executor import Cancellation, Planner, checkpoint, to_thread
 from nativert_executor.loops import TRIO, current_loop
 
 
@@ -38,8 +38,18 @@ def load(source: str | os.PathLike[str] | bytes | Any, **options: Unpack[Keyword
     return build(source, Options.parse(options))
 
 
-def build(given: Any, options: Options, planner: Planner | None = None) -> LoadedModel:
+def build(given: Any, options: Options) -> LoadedModel:
     """`load`, for options that have been parsed."""
+    model = _read(given, options, None)
+    try:
+        model._warm_up()
+    except BaseException:
+        model.close()
+        raise
+    return model
+
+
+def _read(given: Any, options: Options, planner: Planner | None) -> LoadedModel:
     if isinstance(given, Source):
         name, source, origin, shelf = "the model", given, None, None
     else:
@@ -53,13 +63,7 @@ def build(given: Any, options: Options, planner: Planner | None = None) -> Loade
     if options.seed is None:
         options = replace(options, seed=source.seed)
     kind = StatefulModel if source.state else LoadedModel
-    model = kind(name, source, options, planner=planner, origin=origin, shelf=shelf)
-    try:
-        model._warm_up()
-    except BaseException:
-        model.close()
-        raise
-    return model
+    return kind(name, source, options, planner=planner, origin=origin, shelf=shelf)
 
 
 @asynccontextmanager
@@ -69,13 +73,19 @@ async def open_model(
     """`load` on another thread, as an ``async with`` block for trio or asyncio.
 
     Under trio, the memory planner is a task of the block. Leaving it cancels the model's requests
-    and waits for them, so no task or run is left behind.
+    and waits for them, so no task or run is left behind. Cancelling its start stops ``warmup``.
     """
-    parsed = Options.parse(options)
+    parsed, cancellation = Options.parse(options), Cancellation()
+
+    def stop_warming() -> bool:
+        cancellation.cancel()
+        return False
+
     await checkpoint()
     async with _planner() as planner:
-        model = await to_thread(lambda: build(source, parsed, planner))
+        model = await to_thread(lambda: _read(source, parsed, planner))
         async with model:
+            await to_thread(lambda: model._warm_up(cancellation), stop_warming)
             yield model
 
 

@@ -133,7 +133,7 @@ class Sampler:
             for name, size in zip(axis_names(infos[x.attributes["name"]]), x.shape, strict=False):
                 if _parts(name) == [name]:
                     groups.setdefault(size, []).append(str(name))
-        lengths, sizes = self.lengths(), {}
+        lengths, sizes = self.lengths(), dict[str, int]()
         for names in groups.values():
             if len(set(names)) > 1:
                 leader = next((name for name in names if name in known), names[0])

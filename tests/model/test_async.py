@@ -222,3 +222,30 @@ def test_a_soak_in_debug_mode_gives_no_wrong_answer_and_loses_no_frame(backend):
     figures = report.statistics
     assert (figures.busy_frames, figures.queued, figures.compiles) == (0, 0, 1)
     assert figures.merged_requests > 0
+
+
+@pytest.mark.parametrize("backend", ["trio", "asyncio"])
+def test_cancelling_open_model_leaves_no_warm_up_running(backend):
+    gate, phases = Gate(), []
+
+    def observer(event):
+        gate(event)
+        phases.append(event.phase)
+
+    async def enter():
+        warmup = [{"x": normal(2, 64)}] * 3
+        async with nativert.open_model(MLP, warmup=warmup, observer=observer, fuse=False):
+            raise AssertionError("the block began")
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            group.start_soon(enter)
+            await until(lambda: gate.arrivals)
+            group.cancel_scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await anyio.sleep(0.01)
+            gate.opened.set()
+
+    gate.shut()
+    anyio.run(main, backend=backend)
+    assert phases in (["before"], ["before", "after"])
