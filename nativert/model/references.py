@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nativert.model.options import Options
 from nativert_executor import ModelError
 
 if TYPE_CHECKING:
+    from nativert.ir.graph import Weight
     from nativert.model.loaded import LoadedModel
+
+Token: TypeAlias = tuple[str, ...]
+"""Stands for one load of a file, and then for each weight that has been updated."""
 
 _KEPT = 8
 
@@ -42,8 +47,8 @@ class Origin:
             )
 
 
-_pickled: weakref.WeakValueDictionary[str, LoadedModel] = weakref.WeakValueDictionary()
-_restored: dict[str, LoadedModel] = {}
+_pickled: weakref.WeakValueDictionary[Token, LoadedModel] = weakref.WeakValueDictionary()
+_restored: dict[Token, LoadedModel] = {}
 """A pool unpickles a model for each task and then drops it, so the latest few are kept here."""
 _versions: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
 
@@ -53,8 +58,7 @@ def reference(model: LoadedModel, origin: Origin | None) -> tuple[Any, ...]:
     if origin is None:
         raise TypeError(f"{model.name} was not read from a path or bytes, so it cannot be pickled")
     replaced = model.replaced
-    versions = [_versions.setdefault(new, os.urandom(16).hex()) for new in replaced.values()]
-    token = " ".join([origin.token, *versions])
+    token = _token(origin, replaced.values())
     weights = {new.name: new.read() for new in replaced.values()}
     options = replace(model.options, workspace=None, limiter=None, warmup=())
     if not replaced:
@@ -62,19 +66,25 @@ def reference(model: LoadedModel, origin: Origin | None) -> tuple[Any, ...]:
     return _restore, (origin, options, weights, token, os.getpid())
 
 
+def _token(origin: Origin, updated: Iterable[Weight]) -> Token:
+    return origin.token, *(_versions.setdefault(new, os.urandom(16).hex()) for new in updated)
+
+
 def _restore(
-    origin: Origin, options: Options, weights: dict[str, Any], token: str, owner: int
+    origin: Origin, options: Options, weights: dict[str, Any], token: Token, owner: int
 ) -> LoadedModel:
     from nativert.model.loading import build
 
     model = _restored.pop(token, None)
     if model is None and owner != os.getpid():
         model = _pickled.get(token)  # inherited through a fork, with its Programs
-    if model is None or model.is_closed or (model.replaced and not weights):
+    # An earlier task may have closed it, or updated its weights.
+    if model is None or model.is_closed or _token(origin, model.replaced.values()) != token:
         model = build(origin.content, options)
         origin.check(Origin.of(origin.content))
         if weights:
             model.update_weights(weights)
+            _versions.update(zip(model.replaced.values(), token[1:], strict=True))
     if owner != os.getpid():
         _restored[token] = model
         for old in list(_restored)[:-_KEPT]:

@@ -109,6 +109,22 @@ def test_a_pool_worker_loads_a_model_once(mlp, method):
     assert runs == (runs[0], runs[0] + 1, runs[0] + 2)
 
 
+def answer_then_update(model, x):
+    result = model(x)
+    model.update_weights({"second": SECOND * 2})
+    return result
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("weights", [{}, {"first": -FIRST}])
+def test_an_update_in_one_task_of_a_pool_does_not_reach_the_next(weights):
+    model = nativert.load(MLP)
+    model.update_weights(weights)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        results = list(pool.map(answer_then_update, [model] * 2, [X] * 2))
+    assert_close(results, [models.mlp(X, **weights)] * 2)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_during_runs_and_compiles_gets_right_answers():
     model, done = nativert.load(MLP, max_programs=1, cache=False), threading.Event()
