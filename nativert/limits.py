@@ -19,6 +19,9 @@ MOST_AXES = 64
 MOST_TERMS, MOST_FACTORS = 10_000, 256
 """The terms of a formula for a size once it has been multiplied out, and the factors of each."""
 
+FOLDED_BYTES = 1 << 29
+"""What may be computed from next to nothing. The light VGG that onnx ships fills 392 MiB."""
+
 _FREE_BYTES, _GROWTH = 1 << 28, 100
 
 
@@ -28,6 +31,6 @@ def within(amount: int, limit: int, what: str) -> None:
         raise UnsupportedError(f"{what}: {amount:,} is more than nativert's limit of {limit:,}")
 
 
-def within_growth(made: int, stored: int, what: str) -> None:
+def within_growth(made: int, stored: int, what: str, free: int = _FREE_BYTES) -> None:
     """Refuses to unpack or to fold ``made`` bytes from far fewer that are ``stored``."""
-    within(made, _FREE_BYTES + _GROWTH * stored, f"the bytes of {what}, made from {stored:,}")
+    within(made, free + _GROWTH * stored, f"the bytes of {what}, made from {stored:,}")

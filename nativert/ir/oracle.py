@@ -111,7 +111,8 @@ def require_foldable(x: Array) -> None:
     nbytes = {node: sizes.estimate(node.size) * node.dtype.itemsize for node in ancestors(x)}
     stored = sum(n for node, n in nbytes.items() if node.primitive in ("weight", "constant"))
     largest = max(nbytes, key=nbytes.__getitem__)
-    limits.within_growth(nbytes[largest], stored, f"a constant in {largest.origin or 'the model'}")
+    what = f"a constant in {largest.origin or 'the model'}"
+    limits.within_growth(nbytes[largest], stored, what, limits.FOLDED_BYTES)
 
 
 def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
