@@ -76,6 +76,9 @@ def _source(archive: Archive) -> Source:
     plans = survey(graph)
     signature = read_signature(program, graph, plans[graph], {**constants, **weights})
     _refuse_shared_state(archive, graph, signature, {**constants, **weights})
+    for info in (*signature.inputs, *signature.outputs):
+        if not isinstance(info.name, str):
+            raise ModelError(f"{archive.name} is damaged: {info.name!r} is not a name")
     return Source(
         inputs=signature.inputs,
         outputs=signature.outputs,

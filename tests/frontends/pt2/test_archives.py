@@ -1,5 +1,6 @@
 """Reading archives, with no torch: weights, constraints, mutation, and files that are refused."""
 
+import io
 import subprocess
 import sys
 import zipfile
@@ -192,3 +193,11 @@ def test_a_negative_index_into_an_embedding_is_a_fault():
     with pytest.raises(ExecutionError, match=r"rows \(aten.embedding\)"):
         model(np.array([0, -1]))
     np.testing.assert_array_equal(model(np.array([1, 0])), WEIGHT[::-1])
+
+
+def test_an_argument_name_that_is_not_text_is_refused():
+    content = zipfile.ZipFile(io.BytesIO(linear().archive("y")))
+    entries = {name.partition("/")[2]: content.read(name) for name in content.namelist()}
+    entries["models/model.json"] = entries["models/model.json"].replace(b'["x"]', b"[0.5]")
+    with pytest.raises(ModelError, match="is not a name"):
+        load(zipped(entries))
