@@ -82,6 +82,7 @@ def convolve(
         f"in {groups} groups"
     )
     require(x.ndim == weight.ndim > 2 and groups > 0, message)
+    require(len(padding) <= x.ndim - 2, f"{message}, padded on {len(padding)} axes")
     weight = with_shape(weight, tuple(map(specialise, weight.shape)))
     require(weight.shape[0] % groups == 0, message)
     channels = same_size(x.shape[1], weight.shape[1] * groups, message)

@@ -8,7 +8,7 @@ import pytest
 
 from nativert import ops
 from nativert.compiler import compile_graph
-from nativert_executor import ExecutionError, Executor, ModelError
+from nativert_executor import ExecutionError, Executor, InputError, ModelError
 from tests.native import check, normal, traced, weight
 from tests.passes.test_control import count_to
 
@@ -172,3 +172,8 @@ def test_debug_mode_does_not_carry_a_concatenation_that_its_own_step_reads():
         return [ops.slice_axis(joined, 0, None, None, 2), a]
 
     check(lambda x: count_to(2, step, x, x), normal(40))
+
+
+def test_a_convolution_cannot_pad_its_channels():
+    with pytest.raises(InputError, match="padded on 2 axes"):
+        traced(lambda x: ops.convolve(x, x, padding=[(-1, -1)] * 2), [normal(1, 4, 6)])
