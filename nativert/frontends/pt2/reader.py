@@ -79,6 +79,7 @@ def _source(archive: Archive) -> Source:
     for info in (*signature.inputs, *signature.outputs):
         if not isinstance(info.name, str):
             raise ModelError(f"{archive.name} is damaged: {info.name!r} is not a name")
+    signature.call.result([None] * len(signature.outputs))  # fails if the tree needs more
     return Source(
         inputs=signature.inputs,
         outputs=signature.outputs,

@@ -201,3 +201,8 @@ def test_an_argument_name_that_is_not_text_is_refused():
     entries["models/model.json"] = entries["models/model.json"].replace(b'["x"]', b"[0.5]")
     with pytest.raises(ModelError, match="is not a name"):
         load(zipped(entries))
+
+
+def test_a_tree_of_results_with_too_many_leaves_is_refused():
+    with pytest.raises(ModelError, match="is damaged"):
+        load(linear().archive("y", returned=container("builtins.tuple", [LEAF] * 2)))
