@@ -14,7 +14,7 @@ from nativert_executor.forking import ForkSafe
 from nativert_executor.frame import Frame, Weights
 from nativert_executor.launcher import Launcher
 from nativert_executor.layout import LayoutSettings, State
-from nativert_executor.memory import Counter
+from nativert_executor.memory import Counter, keep_heap_for
 from nativert_executor.native.records import NATIVE_SEATS
 from nativert_executor.native.runtime import runtime
 from nativert_executor.program import ALIGNMENT, Kernel
@@ -89,6 +89,7 @@ class FramePool(ForkSafe):
         check_wanted()
         had_plan = self.live.plan is not None
         layout = self._layout(sizing)
+        keep_heap_for(sizing.output_bytes)
         runtime().staff(self.lanes)
         seat = self.workspace.take(self.settings.frames, check_wanted)
         try:
@@ -101,7 +102,15 @@ class FramePool(ForkSafe):
                     self.launcher.seat(seat.index, frame)
                 frame.record.runs += 1
                 frame.bind_weights(self.weights)
-            allocated = frame.bind(layout)
+            try:
+                allocated = frame.bind(layout)
+            except MemoryLimitError:
+                # The plan covers every recent request, and the system may still grant this one.
+                self.live.forget()
+                wanted, layout = layout.total, self.pack(enumerate(sizing.sizes))
+                if layout.total >= wanted:
+                    raise
+                allocated = frame.bind(layout)
             frame.resize(sizing)
         except BaseException:
             self.workspace.leave(seat)

@@ -134,7 +134,7 @@ def test_a_neighbour_on_the_workspace_survives_a_refusal():
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce RLIMIT_AS")
 def test_a_real_limit_refuses_the_arena_and_the_native_entrys_output(request):
     script = '''
-import resource, psutil, pytest, nativert
+import resource, time, psutil, pytest, nativert
 from tests.model.models import *
 head = "g (float[n, 1] a, float[m] b) => (float[?, ?] y) {"
 wide = nativert.load(from_text(head + "y = Add(a, b) }"))
@@ -152,6 +152,7 @@ for model in wide, deep:
     with pytest.raises(nativert.MemoryLimitError):
         model(a, b)
 assert wide.statistics().native_runs == native_runs > 0
+time.sleep(0.2)  # for any plan that the refused size might lead to
 assert deep(a[:8], b) == 16 and (wide(a[:8], b) == 2).all()
 resource.setrlimit(resource.RLIMIT_AS, before)
 assert deep(a, b) == 8000 and (wide(a, b) == 2).all()

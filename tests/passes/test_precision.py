@@ -5,6 +5,7 @@ from nativert import ops
 from nativert.compiler import compile_graph
 from nativert.ir.oracle import evaluate
 from nativert_executor import Executor
+from nativert_executor.native.target import current_target
 from tests.native import normal, traced, weight
 
 
@@ -16,15 +17,27 @@ def network(x):
     return ops.matmul(ops.mean(y, (2, 3)), weight(normal(48, 100)))
 
 
-@pytest.mark.parametrize(("precision", "shrinks"), [("bfloat16", 1.7), ("int8", 3)])
-def test_results_are_close_and_weights_are_smaller(precision, shrinks):
+@pytest.mark.parametrize(
+    ("precision", "feature", "shrinks"),
+    [("bfloat16", "avx512bf16", 1.7), ("int8", "avx512vnni", 3)],
+)
+def test_weights_are_smaller_where_the_cpu_can_multiply_them_as_they_are(
+    precision, feature, shrinks
+):
+    if feature not in current_target().features:
+        pytest.skip(f"without {feature} the weights are widened when they are packed")
+    graph = traced(network, [normal(3, 32, 9, 9)])
+    full, reduced = (compile_graph(graph, precision=p).program for p in ("float32", precision))
+    assert sum(w.nbytes for w in full.weights) > shrinks * sum(w.nbytes for w in reduced.weights)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_results_are_close_and_rows_stay_apart(precision):
     x = normal(3, 32, 9, 9)
     graph = traced(network, [x], ["b..."])
-    full, reduced = (compile_graph(graph, precision=p).program for p in ("float32", precision))
-    run = Executor(reduced, debug=True).run
+    run = Executor(compile_graph(graph, precision=precision).program, debug=True).run
     (actual,), (expected,) = run(x), evaluate(graph, [x])
     assert 1e-5 < np.linalg.norm(actual - expected) / np.linalg.norm(expected) < 0.02
-    assert sum(w.nbytes for w in full.weights) > shrinks * sum(w.nbytes for w in reduced.weights)
 
     x[1, 0, 4, 4], x[2] = np.nan, x[2] * 1000
     (disturbed,) = run(x)
