@@ -30,7 +30,7 @@ class Binding:
         self.program: Program = pool.schedule.program
         self.frame, self.layout, self.sizing = frame, layout, sizing
         self.arena = frame.manager.arena.memory
-        self.allocate: Allocate = np.empty
+        self.allocate: Allocate = pool.spares.allocate
         self.allocations = 0
         """How many side buffers were mapped, for late sizes that did not fit their slots."""
         self._pool, self._sizer, self._places = pool, sizer, pool.schedule.places

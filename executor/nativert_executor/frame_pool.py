@@ -14,9 +14,10 @@ from nativert_executor.forking import ForkSafe
 from nativert_executor.frame import Frame, Weights
 from nativert_executor.launcher import Launcher
 from nativert_executor.layout import LayoutSettings, State
-from nativert_executor.memory import Counter, keep_heap_for
+from nativert_executor.memory import Counter
 from nativert_executor.native.records import NATIVE_SEATS
 from nativert_executor.native.runtime import runtime
+from nativert_executor.outputs import LARGE, Spares, keep_heap_for
 from nativert_executor.program import ALIGNMENT, Kernel
 from nativert_executor.schedule import Schedule
 from nativert_executor.sizing import Sizing
@@ -66,6 +67,7 @@ class FramePool(ForkSafe):
         self._idle_runs = (window and window.runs) or math.inf
         self._idle_seconds = (window and window.seconds) or math.inf
         self._credit = self.launcher.record.credit = int(min(_REPORT_EVERY, self._idle_runs / 4))
+        self.spares = Spares(0 if settings.free_between_runs else len(schedule.program.outputs))
         self._plan: Plan | None = None
         self._state: State = "waiting"
         self._runs = self._overflow_runs = self._allocations = 0
@@ -89,7 +91,8 @@ class FramePool(ForkSafe):
         check_wanted()
         had_plan = self.live.plan is not None
         layout = self._layout(sizing)
-        keep_heap_for(sizing.output_bytes)
+        if len(self.schedule.program.outputs) > 1:
+            keep_heap_for(sizing.output_bytes)
         runtime().staff(self.lanes)
         seat = self.workspace.take(self.settings.frames, check_wanted)
         try:
@@ -131,13 +134,16 @@ class FramePool(ForkSafe):
                 self._allocations += allocations
                 self._state, record.ran_last = manager.state, 0
                 self._follow_plan()
+                is_large = launch is not None and launch.output_bytes >= LARGE
+                if not is_large:
+                    self.spares.clear()
                 if self.settings.free_between_runs:
                     manager.shrink(0)
                 is_current = self._plan is not None and manager.layout is self._plan
                 if is_current and frame.weights is self.weights and not self.closed:
                     frame.record.stamp = record.stamp
                     # Shapes that come only once, as in decoding, are not worth preparing.
-                    if launch is not None and launch.runs > 1:
+                    if launch is not None and launch.runs > 1 and not is_large:
                         self.launcher.prepare(launch)
             finally:
                 self.workspace.leave(frame.seat)
@@ -194,6 +200,8 @@ class FramePool(ForkSafe):
         with self.workspace.lock:
             self.launcher.record.credit = self._credit
             unreported: list[tuple[Sizes, int]] = self.launcher.unreported()
+            if unreported:
+                self.spares.clear()
             self._note_native_runs()
             self._sweep()
             self.workspace.notify()
@@ -214,6 +222,7 @@ class FramePool(ForkSafe):
         with self.workspace.lock:
             self.closed, self.weights = True, ()
             self.launcher.withdraw()
+            self.spares.clear()
             self._sweep()
             self.workspace.notify()
         self.live.close()
@@ -230,6 +239,7 @@ class FramePool(ForkSafe):
         with self.workspace.lock:
             self._follow_plan()
             self._expired = set(self._frames)
+            self.spares.clear()
             self._sweep()
 
     def _note_native_runs(self) -> None:

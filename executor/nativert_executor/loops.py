@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import sys
 import threading
+import time
 import types
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
@@ -115,8 +116,11 @@ class _AsyncioWaiter(Waiter):
     async def _outlast(self, cancelled: type[BaseException]) -> None:
         while not self._is_woken:
             self._future = self._loop.create_future()
-            with suppress(cancelled):
+            try:
                 await self._future
+            except cancelled:
+                # anyio cancels again on every turn of the loop, which would take the run's core.
+                time.sleep(1e-4)
 
 
 @asynccontextmanager

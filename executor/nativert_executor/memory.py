@@ -6,7 +6,6 @@ import ctypes
 import mmap
 import os
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +18,6 @@ from nativert_executor.program import ALIGNMENT
 Bytes: TypeAlias = NDArray[np.uint8]
 
 _HUGE_PAGE = 2 << 20
-_LARGEST_MARK_BITS = 25  # glibc ignores larger blocks
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -52,21 +50,6 @@ def mapped(size: int) -> Bytes:
         with suppress(OSError):  # the kernel may have been built without huge pages
             mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
     return memory[start : start + size]
-
-
-def keep_heap_for(size: int) -> None:
-    """Spares outputs of this total size from faulting their pages in again on every run.
-
-    glibc gives the top of its heap back once that is twice the largest block ever freed, which many
-    outputs together pass each time they are dropped. Freeing one untouched block moves that mark.
-    """
-    _free_once(min(size.bit_length(), _LARGEST_MARK_BITS))
-
-
-@cache
-def _free_once(bits: int) -> None:
-    with suppress(MemoryError):
-        np.empty((1 << bits) * 15 // 16, np.uint8)
 
 
 def aligned(array: NDArray[Any]) -> NDArray[Any]:

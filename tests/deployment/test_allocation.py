@@ -144,14 +144,15 @@ deep = nativert.load(from_text(head + """
     sums = CumSum(table, axis)
     y = ReduceMax(sums) }"""))
 a, b = np.ones((4000, 1), FLOAT), np.ones(4000, FLOAT)
-settle(wide, {"a": a, "b": b})
+settle(wide, {"a": a[:1000], "b": b})
 settle(deep, {"a": a[:8], "b": b})
 native_runs, before = wide.statistics().native_runs, resource.getrlimit(resource.RLIMIT_AS)
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (30 << 20), before[1]))
-for model in wide, deep:
-    with pytest.raises(nativert.MemoryLimitError):
-        model(a, b)
-assert wide.statistics().native_runs == native_runs > 0
+with pytest.raises(nativert.MemoryLimitError):
+    deep(a, b)
+with pytest.raises(nativert.MemoryLimitError):
+    [wide(a[:1000], b) for _ in range(40)]
+assert wide.statistics().native_runs >= native_runs > 0
 time.sleep(0.2)  # for any plan that the refused size might lead to
 assert deep(a[:8], b) == 16 and (wide(a[:8], b) == 2).all()
 resource.setrlimit(resource.RLIMIT_AS, before)
