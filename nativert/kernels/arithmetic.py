@@ -166,6 +166,8 @@ _BITS: _Table = {
     "bitwise_xor": operator.xor,
 }
 _BOOLEANS: _Table = _BITS | {
+    "add": operator.or_,  # only in reductions and scans
+    "multiply": operator.and_,
     "maximum": operator.or_,
     "minimum": operator.and_,
     "equal": lambda a, b: ~(a ^ b),

@@ -86,3 +86,7 @@ def test_a_bad_index_is_a_fault(bad, width):
     indices[-1] = bad
     with pytest.raises(ExecutionError, match="out of range for an axis 50 long"):
         check(ops.take, normal(50, width), indices)
+
+
+def test_sums_and_products_of_bools_are_any_and_all():
+    check(lambda x: [ops.scan(name, x, 1) for name in ("add", "multiply")], normal(5, 9) > 0)
