@@ -94,6 +94,13 @@ def _argsort(x: Data, *, descending: bool, shape: Ints, **_: Any) -> Any:
     return order[..., : shape[-1]]
 
 
+@_defines("sort")
+def _sort(x: Data, *, descending: bool, shape: Ints, **_: Any) -> Any:
+    wide = x.astype(widened(x.dtype))
+    order = np.lexsort((~np.signbit(wide), wide)) if x.size else np.zeros(x.shape, np.int64)
+    return np.take_along_axis(x, order[..., :: -1 if descending else 1][..., : shape[-1]], -1)
+
+
 def _exact(x: Data, dtype: DType) -> Data:
     """Doubles hold the sums of 8-bit products exactly, and unlike integers they go through BLAS."""
     return x.astype(np.float64 if x.dtype.itemsize == 1 else dtype, copy=False)

@@ -305,11 +305,12 @@ class Scan(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Sort(Stage):
-    """Stores, over ``rank``, the positions along ``along`` that sort its value."""
+    """Sorts its value along ``along``. Over ``rank`` it stores the values, or their positions."""
 
     along: Counter
     rank: Counter
     descending: bool
+    gives_positions: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -324,12 +324,18 @@ def scatter(x: Array, updates: Array, *indices: Array, operation: str | None) ->
 # Combining elements
 
 
+def _combine(primitive: str, x: Array, shape: Shape, dtype: DType, /, **attributes: Any) -> Array:
+    if not is_native(x.dtype):
+        raise UnsupportedError(located(f"{primitive} is not defined for {x.dtype}"))
+    return _emit(primitive, [x], shape, dtype, **attributes)
+
+
 @_primitive
 def reduce(x: Array, *, operation: str, axes: tuple[int, ...]) -> Array:
     """By add, multiply, maximum or minimum. The axes stay, 1 long."""
     axes = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
     shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
-    return _emit("reduce", [x], shape, x.dtype, operation=operation, axes=axes) if axes else x
+    return _combine("reduce", x, shape, x.dtype, operation=operation, axes=axes) if axes else x
 
 
 @_primitive
@@ -337,14 +343,19 @@ def scan(x: Array, *, operation: str, axis: int) -> Array:
     """The running reduction along an axis, each element included in its own."""
     if x.shape[axis] == 1:
         return x
-    return _emit("scan", [x], x.shape, x.dtype, operation=operation, axis=axis)
+    return _combine("scan", x, x.shape, x.dtype, operation=operation, axis=axis)
 
 
 @_primitive
 def argsort(x: Array, *, descending: bool, count: Size) -> Array:
     """The first ``count`` positions of a stable sort of the last axis, where NaN is greatest."""
-    shape = (*x.shape[:-1], count)
-    return _emit("argsort", [x], shape, INT64, descending=descending, count=count)
+    return _combine("argsort", x, (*x.shape[:-1], count), INT64, descending=descending, count=count)
+
+
+@_primitive
+def sort(x: Array, *, descending: bool, count: Size) -> Array:
+    """The values that `argsort` finds, except that -0 is less than 0 and all NaNs become one."""
+    return _combine("sort", x, (*x.shape[:-1], count), x.dtype, descending=descending, count=count)
 
 
 @_primitive

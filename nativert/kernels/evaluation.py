@@ -18,6 +18,7 @@ from nativert.ir.loops import (
     Reduction,
     lookups_in,
     stride_along,
+    walk,
 )
 from nativert.ir.sizes import Size, Symbol
 from nativert.kernels import arithmetic, elements, reducing
@@ -135,7 +136,22 @@ class Evaluator:
             return self._every(
                 stride, pointer + self.size(position, first_lane=True), lanes, stable
             )
+        if stride is None and not any(isinstance(y, Load) for y in walk(x) if y is not x):
+            return self._run_or_gather(pointer, self.size(position), lanes)
         return pointer.load(self.size(position), mask=self._active(), stable=stable)
+
+    def _run_or_gather(self, pointer: Pointer, positions: Value, lanes: Lanes) -> Value:
+        """Positions that reflect, clamp or wrap are consecutive, except near a border."""
+        kernel, active = self.kernel, self._active()
+        first = positions.lane(0)
+        strays = positions.differs(first + kernel.vector(I64, range(lanes.width)))
+        is_scattered = (strays if active is None else strays & active).any()
+        result = kernel.variable(kernel.constant(pointer.element * lanes.width, 0))
+        with kernel.when(is_scattered):
+            result.value = pointer.load(positions, mask=active)
+        with kernel.when(~is_scattered):
+            result.value = pointer.load(first, lanes.width, active)
+        return result.value
 
     def _or_spare(self, at: Pointer, exists: Value | None) -> Pointer:
         if exists is None:

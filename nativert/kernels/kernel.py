@@ -15,7 +15,7 @@ from nativert.ir.sizes import Atom, Operation, Size, Symbol
 from nativert.kernels.elements import storage_type
 from nativert_executor.native.builder import Function
 from nativert_executor.native.target import Target
-from nativert_executor.native.values import ADDRESS, BOOL, I32, I64, U64, Pointer, Value
+from nativert_executor.native.values import ADDRESS, BOOL, I32, I64, U64, Pointer, Type, Value
 
 THREADS = Symbol("lanes", hint=1, least=1, ceiling=4096)
 """How many threads may be inside one kernel at once."""
@@ -142,6 +142,23 @@ class Kernel(Function):
         while width > 2 and sizes.known(loop.extent <= width // 2):
             width //= 2
         return width
+
+    def case(self, condition: Size, body: Callable[[], None]) -> None:
+        """A branch on sizes. One that can never run is not written."""
+        if condition != 0:
+            with self.when(self.size(condition).differs(0)):
+                body()
+
+    @contextmanager
+    def true_lanes(self, condition: Value) -> Iterator[Value]:
+        """Loops over the lanes in which a condition holds."""
+        left = self.variable(condition.view(Type("u", condition.type.lanes)).to(I64))
+        with self.forever():
+            bits = left.value
+            with self.when(bits.equals(0)):
+                self.leave()
+            left.value = bits & bits - 1
+            yield (~bits & bits - 1).apply("ctpop")
 
     @contextmanager
     def nest(self, loops: Sequence[Counter], point: Point) -> Iterator[Point]:

@@ -42,12 +42,27 @@ def start_of(kernel: Kernel, operation: str, dtype: DType) -> Value:
 def reduce(evaluate: Evaluator, x: Reduction) -> Value:
     if any(loop.extent == 0 for loop in x.loops):
         return start_of(evaluate.kernel, x.operation, x.dtype)
-    if evaluate.lanes is None and x.loops:
-        return _across(evaluate, x)
-    return down(evaluate, [x])[0]
+    kernel, lanes = evaluate.kernel, evaluate.lanes
+    is_short = sizes.known(sizes.product(loop.extent for loop in x.loops) < 128)
+    inner = {} if is_short else borders(x, lanes.loop if lanes else None)
+    if not inner:
+        return _reduce(evaluate, x)
+    # Guards are slow, and in most of the blocks of a long reduction they all hold.
+    are_inside = evaluate.condition([*dict.fromkeys(inner.values())])
+    result = kernel.variable(
+        start_of(kernel, x.operation, x.dtype).splat(lanes.width if lanes else 1)
+    )
+    for condition, certain in ((are_inside, frozenset(inner)), (~are_inside, frozenset[Size]())):
+        with kernel.when(condition):
+            result.value = _reduce(replace(evaluate, certain=evaluate.certain | certain), x)
+    return result.value
 
 
-def borders(x: Reduction, lane: Counter) -> dict[Size, Size]:
+def _reduce(evaluate: Evaluator, x: Reduction) -> Value:
+    return _across(evaluate, x) if evaluate.lanes is None and x.loops else down(evaluate, [x])[0]
+
+
+def borders(x: Reduction, lane: Counter | None) -> dict[Size, Size]:
     """For each guard that it can, a condition that implies it throughout the reduction."""
     found = {}
     for guard in (c for inner in walk(x) if isinstance(inner, Guarded) for c in inner.indices):

@@ -218,7 +218,7 @@ class _Proof:
                 holds = axis < node.operands[0].ndim - len(attributes["window"])
             case "scan":
                 holds = axis != attributes["axis"]
-            case "argsort":
+            case "argsort" | "sort":
                 holds = axis != last
             case "convolve":
                 holds = axis == 0 and operands[1] is None

@@ -183,12 +183,9 @@ def scatter(
 def flat_nonzero(x: Array) -> Array:
     """The flat positions of the elements that are not zero. Their count ends a segment."""
     mask = flatten(cast(x, BOOL))
-    ones = cast(mask, INT64)
-    count = measure(reshape(primitives.reduce(ones, operation="add", axes=(0,)), ()), mask.size)
-    # Zeros go to one spare place at the end.
-    places = where(mask, primitives.scan(ones, operation="add", axis=0) - 1, count)
-    spare = broadcast_to(as_array(0), (count + 1,))
-    return narrow(scatter(spare, [places], iota(mask.size)), 0, 0, count)
+    ones = primitives.reduce(cast(mask, INT64), operation="add", axes=(0,))
+    count = measure(reshape(ones, ()), mask.size)
+    return primitives.argsort(mask, descending=True, count=count)
 
 
 def nonzero(x: Array) -> list[Array]:

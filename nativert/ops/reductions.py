@@ -109,7 +109,9 @@ def argsort(
 
 
 def sort(x: Array, axis: int = -1, *, descending: bool = False) -> Array:
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    """-0 is less than 0. Take the elements at `argsort` to keep those two in their order."""
+    rows = move_axes(x, axis, -1)
+    return move_axes(primitives.sort(rows, descending=descending, count=rows.shape[-1]), -1, axis)
 
 
 def top_k(x: Array, k: Size, axis: int = -1, *, largest: bool = True) -> tuple[Array, Array]:

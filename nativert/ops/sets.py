@@ -13,7 +13,7 @@ from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import specialise
 from nativert.ops import reductions
-from nativert.ops.indexing import flat_nonzero, gather, narrow, scatter, select, take
+from nativert.ops.indexing import flat_nonzero, gather, narrow, scatter, select
 from nativert.ops.pointwise import cast, is_nan, minimum, not_equal, where
 from nativert.ops.shapes import concat, flatten, full, iota, move_axes, pad, reshape
 
@@ -22,10 +22,11 @@ from nativert.ops.shapes import concat, flatten, full, iota, move_axes, pad, res
 class Unique:
     """What `unique` found. Each result is added to the graph only when it is asked for."""
 
-    x: Array
     axis: int
     order: Array
     """The positions that sort the entries."""
+    ordered: Array
+    """The entries in that order, along the first axis."""
     is_new: Array
     """In that order, whether an entry differs from the one before."""
     is_sorted: bool
@@ -48,7 +49,7 @@ class Unique:
 
     @property
     def values(self) -> Array:
-        return take(self.x, self.indices, self.axis)
+        return move_axes(self._arranged(gather(self.ordered, [self._starts])), 0, self.axis)
 
     @property
     def inverse(self) -> Array:
@@ -74,12 +75,14 @@ def unique(
     count, width = entries.shape[0], specialise(sizes.product(entries.shape[1:]))
     rows = reshape(entries, (count, width))
     order = lexsort([select(rows, 1, column) for column in range(width)]) if width else iota(count)
-    rows = gather(rows, [order])
-    before = gather(rows, [where(iota(count) > 0, iota(count) - 1, 0)])
+    # Sorting the values themselves is quicker, and often all that is needed.
+    rows = reductions.sort(rows, 0) if width == 1 else gather(rows, [order])
+    before = narrow(pad(rows, [(1, 0), (0, 0)]), 0, 0, count)
     differs = not_equal(rows, before)
     if equal_nan:
         differs &= ~(is_nan(rows) & is_nan(before))
-    return Unique(x, axis, order, reductions.any(differs, 1) | (iota(count) < 1), is_sorted)
+    is_new = reductions.any(differs, 1) | (iota(count) < 1)
+    return Unique(axis, order, reshape(rows, entries.shape), is_new, is_sorted)
 
 
 def lexsort(keys: list[Array]) -> Array:

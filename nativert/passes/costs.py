@@ -54,5 +54,5 @@ def picoseconds(stage: Stage) -> Size:
         if isinstance(x, Reduction):
             each += sizes.product(loop.extent for loop in x.loops) * (8 * weight(x) + 8) + 500
     if (along := getattr(stage, "along", None)) is not None:
-        each = along.extent * (8000 if isinstance(stage, Sort) else 600)
+        each = along.extent * (2000 if isinstance(stage, Sort) else 600)
     return volume(stage) * each

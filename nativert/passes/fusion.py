@@ -123,7 +123,7 @@ def _through(node: Array, position: int, use: _Read) -> _Read:
             return replace(use, path=path, repeats=use.repeats or position == 0, may_reduce=False)
         case "reduce":
             return replace(use, path=path, may_reduce=False)
-    may_reduce = node.primitive not in ("scan", "argsort", "scatter", "check")
+    may_reduce = node.primitive not in ("scan", "argsort", "sort", "scatter", "check")
     return _Read((node, position), use.block, may_reduce=may_reduce)
 
 

@@ -129,14 +129,14 @@ def _scan(memory: Memory, x: Array) -> None:
     memory.made(x, storage)
 
 
-def _argsort(memory: Memory, x: Array) -> None:
+def _sort(memory: Memory, x: Array) -> None:
     storage, source = new_storage(x), x.operands[0]
     index, loops = counters(x.shape[:-1])
     along, rank = Counter(source.shape[-1]), Counter(x.shape[-1])
     targets = (element(storage, (*index, rank.size)),)
     values = (memory.indexer().read(source, (*index, along.size)),)
-    name, descending = x.origin or "sort", x.attributes["descending"]
-    memory.items.append(Sort(name, tuple(loops), targets, values, along, rank, descending))
+    name, options = x.origin or "sort", (x.attributes["descending"], x.primitive == "argsort")
+    memory.items.append(Sort(name, tuple(loops), targets, values, along, rank, *options))
     memory.made(x, storage)
 
 
@@ -169,7 +169,8 @@ def _check(memory: Memory, x: Array) -> None:
 _SPECIAL: dict[str, Callable[[Memory, Array], None]] = {
     "concat": _concat,
     "scan": _scan,
-    "argsort": _argsort,
+    "argsort": _sort,
+    "sort": _sort,
     "scatter": _scatter,
     "draw": _draw,
     "check": _check,

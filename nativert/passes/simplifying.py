@@ -10,6 +10,7 @@ from nativert.ir.rewriting import rewrite
 
 POINTWISE = frozenset({"map", "cast", "bitcast"})
 _BLOCK = 4096
+_FEW = 128
 
 
 def simplify(graph: Graph) -> Graph:
@@ -18,15 +19,14 @@ def simplify(graph: Graph) -> Graph:
 
 def _first_of_a_sort(node: Array) -> Array | None:
     """A sort of which only the start is read can stop there."""
-    if node.primitive != "slice" or node.operands[0].primitive != "argsort":
+    if node.primitive != "slice" or node.operands[0].primitive not in ("argsort", "sort"):
         return None
-    (order,), starts, steps = node.operands, node.attributes["starts"], node.attributes["steps"]
+    (whole,), starts, steps = node.operands, node.attributes["starts"], node.attributes["steps"]
     count = starts[-1] + node.shape[-1]
-    if steps[-1] != 1 or sizes.estimate(count) > min(48, sizes.estimate(order.shape[-1]) // 4):
+    if steps[-1] != 1 or sizes.estimate(count) > min(_FEW, sizes.estimate(whole.shape[-1]) // 4):
         return None
-    first = primitives.argsort(
-        *order.operands, descending=order.attributes["descending"], count=count
-    )
+    build = primitives.BUILDERS[whole.primitive]
+    first = build(*whole.operands, descending=whole.attributes["descending"], count=count)
     return primitives.slice_(first, **node.attributes)
 
 

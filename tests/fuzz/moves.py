@@ -13,6 +13,7 @@ from nativert import ops
 from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import is_float
 from nativert.ir.scalars import SCALARS
+from nativert.ops import padding
 from tests.native import weight
 
 NAMES = "bool int8 uint8 int16 uint16 int32 uint32 int64 int64 uint64 float16 float64"
@@ -222,6 +223,12 @@ def pad(rng, x, pool):
     )
 
 
+@move(1)
+def extend(rng, x, pool):
+    widths = [tuple(rng.choice([0, 0, 1, 3, n // 2]) * (n > 0) for _ in "ab") for n in x.shape]
+    return padding.extend(x, widths, rng.choice(padding.MODES))
+
+
 @move(4)
 def concat(rng, x, pool):
     axis, parts = rng.randrange(x.ndim), [x]
@@ -289,6 +296,8 @@ def sort(rng, x, pool):
     if choice < 0.25:
         return ops.argmax(x, axis, backwards)
     count = sizes.minimum(x.shape[axis], rng.choice([1, 3, 20, x.shape[axis]]))
+    if choice > 0.8:
+        return ops.narrow(ops.sort(x, axis, descending=backwards), axis, 0, count)
     return ops.top_k(x, count, axis, largest=backwards)[choice < 0.6]
 
 
@@ -336,9 +345,9 @@ def convolve(rng, x, pool):
         new_weight(rng, shape, dtype, 1) if rng.random() < 0.8 else partner(rng, pool, shape, dtype)
     )
     spans = [(k - 1) * d for k, d in zip(window, gaps, strict=True)]
-    padding = [rng.choice([(n // 2, n - n // 2), (n // 2, n // 2), (n, 1), (0, 0)]) for n in spans]
+    widths = [rng.choice([(n // 2, n - n // 2), (n // 2, n // 2), (n, 1), (0, 0)]) for n in spans]
     y = ops.convolve(
-        x, weights, strides=strides, padding=padding, dilations=gaps, groups=groups, dtype=sums
+        x, weights, strides=strides, padding=widths, dilations=gaps, groups=groups, dtype=sums
     )
     # Winograd's method rounds, and so may the cast that follows it.
     return ops.apply("rint", y) if y.dtype == np.float32 else y

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from nativert import ops
-from nativert_executor import ExecutionError
-from tests.native import check, normal, weight
+from nativert.compiler import compile_graph
+from nativert.ops import padding
+from nativert_executor import ExecutionError, Executor
+from tests.native import check, normal, traced, weight
 
 MATRIX_FUNCTIONS = {
     "pointwise": lambda x: ops.gelu(x) * ops.tanh(x) + 1,
@@ -90,3 +92,16 @@ def test_a_bad_index_is_a_fault(bad, width):
 
 def test_sums_and_products_of_bools_are_any_and_all():
     check(lambda x: [ops.scan(name, x, 1) for name in ("add", "multiply")], normal(5, 9) > 0)
+
+
+@pytest.mark.parametrize("mode", padding.MODES)
+def test_padding_with_an_array_s_own_elements(mode):
+    x = normal(5, 70)
+    graph = traced(lambda x: padding.extend(x, [(2, 0), (19, 3)], mode), [x], ["mn"])
+    (result,) = Executor(compile_graph(graph).program).run(x)
+    np.testing.assert_array_equal(result, np.pad(x, [(2, 0), (19, 3)], mode))
+
+
+def test_long_reductions_reach_their_last_element():
+    others = [[np.arange(n, dtype=np.float32).reshape(-1, 4)] for n in (4096, 4100, 16388, 50_000)]
+    check(lambda x: [ops.max(x), ops.max(x, 0), ops.sum(x)], normal(9, 4), axes=["n."], then=others)

@@ -21,8 +21,8 @@ from nativert.frontends.numpy.tensor import Tensor
 from nativert.ir import sizes
 from nativert.ir.dtypes import BOOL, INT64, DType
 from nativert.ir.graph import Array
-from nativert.ir.sizes import Shape, Size
-from nativert.ops import Axes
+from nativert.ir.sizes import Shape
+from nativert.ops import Axes, padding
 from nativert.ops.sets import searchsorted
 
 
@@ -196,19 +196,6 @@ def _pairs(value: Any, rank: int) -> list[tuple[Any, Any]]:
     return [(row[0], row[-1]) for row in rows] * (rank // len(rows))
 
 
-def _source(mode: str, place: Array, length: Size) -> Array:
-    """The element that padding repeats at a place, counted from the array's first."""
-    if mode == "edge":
-        return ops.clip(place, 0, length - 1)
-    if mode == "wrap":
-        return place % length
-    if mode not in ("reflect", "symmetric"):
-        refuse(f"np.pad with the mode {mode!r} cannot be compiled")
-    period = sizes.maximum(2 * length - 2, 1) if mode == "reflect" else 2 * length
-    place %= period
-    return ops.minimum(place, period - (mode == "symmetric") - place)
-
-
 @implements(np.pad)
 def _pad(
     array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
@@ -218,13 +205,13 @@ def _pad(
         ops.require(width >= 0, "a padding's width cannot be negative")
     if mode == "constant" and not conversion.is_sequence(constant_values):
         return ops.pad(array, [(a, b) for a, b in widths], read(constant_values, array.dtype))
+    if mode in padding.MODES:
+        return padding.extend(array, [(a, b) for a, b in widths], mode)
+    if mode != "constant":
+        refuse(f"np.pad with the mode {mode!r} cannot be compiled")
     fills = _pairs(constant_values, array.ndim)
     for axis, (before, after) in enumerate(widths):
-        length, later = array.shape[axis], [(0, 0)] * (array.ndim - axis - 1)
-        if mode == "constant":
-            for pair, fill in zip([(before, 0), (0, after)], fills[axis], strict=True):
-                array = ops.pad(array, [pair, *later], read(fill, array.dtype))
-        elif (before, after) != (0, 0):
-            places = ops.iota(before + length + after) - before
-            array = ops.take(array, _source(mode, places, length), axis)
+        later = [(0, 0)] * (array.ndim - axis - 1)
+        for pair, fill in zip([(before, 0), (0, after)], fills[axis], strict=True):
+            array = ops.pad(array, [pair, *later], read(fill, array.dtype))
     return array

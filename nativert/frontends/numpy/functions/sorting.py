@@ -1,4 +1,4 @@
-"""Sorting, order statistics, searching and counting. Every sort is stable."""
+"""Sorting, order statistics, searching and counting. Every argsort is stable."""
 
 from __future__ import annotations
 
@@ -30,27 +30,27 @@ def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any =
 
 @implements(np.sort)
 def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    return ops.sort(ops.flatten(a), 0) if axis is None else ops.sort(a, axis)
+    a, axis = (ops.flatten(a), 0) if axis is None else (a, axis)
+    if a.dtype.kind == "f" and (stable or kind in ("stable", "mergesort")):  # 0 and -0 tie
+        return ops.take_along_axis(a, ops.argsort(a, axis), axis)
+    return ops.sort(a, axis)
 
 
 @implements(np.ndarray.sort)
 def _sort_in_place(a: Tensor, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    a.write(ops.sort(a.read(), axis))
+    a.write(_sort(a.read(), axis, kind, stable=stable))
 
 
-@implements(np.argpartition)
-def _argpartition(a: Array, kth: Any, axis: int | None = -1) -> Array:
+def _partitioned(sort: Callable[..., Array], a: Array, kth: Any, axis: int | None = -1) -> Array:
     """A sorted array is partitioned at every position."""
-    order = _argsort(a, axis)
+    result = sort(a, axis)
     for position in conversion.shape(kth):
-        ops.select(order, axis or 0, position)
-    return order
+        ops.select(result, axis or 0, position)
+    return result
 
 
-@implements(np.partition)
-def _partition(a: Array, kth: Any, axis: int | None = -1) -> Array:
-    order = _argpartition(a, kth, axis)
-    return ops.take_along_axis(ops.reshape(a, order.shape), order, axis or 0)
+implements(np.argpartition)(partial(_partitioned, _argsort))
+implements(np.partition)(partial(_partitioned, _sort))
 
 
 @implements(np.lexsort)
