@@ -16,7 +16,7 @@ from nativert.ir import sizes
 from nativert.ir.dtypes import Data, DType
 from nativert.ir.graph import Array, Block, Graph, Weight
 from nativert.ir.sizes import Polynomial, Shape, Size, Symbol
-from nativert_executor.errors import InputError, UnsupportedError
+from nativert_executor.errors import InputError, ModelError, UnsupportedError
 
 _STATEFUL = frozenset({"parameter", "draw", "host", "check", "cond", "repeat", "fork", "wait"})
 _EFFECTS = frozenset({"host", "check", "measure", "fork", "wait"})
@@ -116,6 +116,7 @@ def add_node(
                 return table[key]
     state.count += 1
     limits.within(state.count, limits.MOST_PRIMITIVES, "the graph's primitives")
+    _check_whole(shape, *attributes.values())
     _check_shape(shape)
     is_static = (
         is_pure
@@ -136,6 +137,14 @@ def add_node(
     if is_pure:
         state.shared[depth][key] = node
     return node
+
+
+def _check_whole(*groups: Any) -> None:
+    """A primitive's numbers are lengths, places and steps. None of them can be a float."""
+    for group in groups:
+        for n in group if isinstance(group, tuple) else [group]:
+            if isinstance(n, float):
+                raise ModelError(located(f"a length, a place or a step must be whole; got {n}"))
 
 
 def _check_shape(shape: Shape) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from nativert.ir import primitives, sizes
 from nativert.ir.broadcasting import as_array, broadcast_to, same_size
@@ -96,12 +97,19 @@ def flip(x: Array, axes: Axes = None) -> Array:
     return x
 
 
-def split(x: Array, lengths: Sequence[Size], axis: int) -> list[Array]:
-    message = f"cannot split axis {axis} of {describe(x.shape)} into {describe(lengths)}"
-    same_size(x.shape[one_axis(axis, x.ndim)], sizes.total(lengths), message)
+def split_bounds(
+    shape: Sequence[Size], lengths: Sequence[Size], axis: int
+) -> list[tuple[Size, Size]]:
+    """The start and the length of each part, which together must fill the axis."""
+    message = f"cannot split axis {axis} of {describe(shape)} into {describe(lengths)}"
+    same_size(shape[one_axis(axis, len(shape))], sizes.total(lengths), message)
     for length in lengths:
         require(length >= 0, message)
-    return [narrow(x, axis, sizes.total(lengths[:i]), n) for i, n in enumerate(lengths)]
+    return list(zip(accumulate(lengths, initial=0), lengths, strict=False))
+
+
+def split(x: Array, lengths: Sequence[Size], axis: int) -> list[Array]:
+    return [narrow(x, axis, *part) for part in split_bounds(x.shape, lengths, axis)]
 
 
 def update_slice(x: Array, value: Array, starts: Sequence[Size], steps: Sequence[int]) -> Array:

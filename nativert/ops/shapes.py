@@ -59,6 +59,12 @@ def positions(shape: Sequence[Size], axis: int) -> Array:
     return reshape(iota(shape[axis]), with_length([1] * len(shape), axis % len(shape), shape[axis]))
 
 
+def diagonal_numbers(shape: Sequence[Size]) -> Array:
+    """How far each element of the last two axes lies to the right of their diagonal."""
+    require(len(shape) >= 2, f"it needs a matrix; got the shape {describe(shape)}")
+    return positions(shape[-2:], 1) - positions(shape[-2:], 0)
+
+
 def arange(start: Size, stop: Size, step: int = 1, dtype: DTypeLike = INT64) -> Array:
     span = (stop - start) * (1 if step > 0 else -1)
     values = iota(sizes.maximum(sizes.ceil_divide(span, abs(step)), 0)) * step + start

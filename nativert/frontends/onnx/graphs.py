@@ -187,8 +187,9 @@ def _in_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
     makers: dict[str, Node] = {}
     for node in nodes:
         for name in filter(None, node.outputs):
-            if makers.setdefault(name, node) is not node:
+            if name in makers:
                 raise ModelError(f"{name!r} is made by both {makers[name].label} and {node.label}")
+            makers[name] = node
     done: dict[Node, None] = {}
     entered, stack = set(), list(reversed(nodes))
     while stack:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from nativert import ops
+from nativert import limits, ops
 from nativert.frontends.onnx import schemas
 from nativert.frontends.onnx.graphs import Node
 from nativert.frontends.onnx.tensors import dtype_of
@@ -20,7 +20,7 @@ from nativert.ir import values
 from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import current
+from nativert.ir.tracing import current, located
 from nativert_executor.errors import Error, ExecutionError
 
 _Type: TypeAlias = "tuple[tuple[Size | None, ...], DType]"
@@ -195,6 +195,11 @@ def reference_step(
     node: Node, inputs: Sequence[Value], attributes: Mapping[str, Any], reason: str
 ) -> list[Value]:
     """Runs a node on onnx's reference implementation."""
+    if node.op_type == "TfIdfVectorizer":
+        limits.within(attributes["max_skip_count"], limits.MOST_SKIPS, located("max_skip_count"))
+    if node.op_type == "StringNormalizer":
+        # The reference would make it the whole process's locale, and then not use it.
+        attributes = {name: value for name, value in attributes.items() if name != "locale"}
     proto = schemas.standalone(node, attributes)
     types = schemas.result_types(proto, node.opset, inputs)
     return call(_Reference(proto, node.opset), inputs, types, reason)

@@ -9,7 +9,7 @@ from typing import Any
 
 from nativert import ops
 from nativert.frontends.nodes import translating
-from nativert.frontends.onnx import hosting, registry, schemas
+from nativert.frontends.onnx import hosting, registry, schemas, validity
 from nativert.frontends.onnx.graphs import Function, Graph, Node, Parser, Reference
 from nativert.frontends.onnx.registry import Declined, Operator
 from nativert.frontends.onnx.tensors import Tensor
@@ -48,7 +48,11 @@ class Scope:
         inner = replace(self, values=ChainMap({**graph.initializers, **inputs}, self.values))
         for node in graph.needed_for(names):
             with translating(self.caller or node.label):
-                for name, value in zip(node.outputs, inner._evaluate(node), strict=False):
+                results = inner._evaluate(node)
+                if len(results) < len(node.outputs):
+                    message = f"it names {len(node.outputs)} outputs, but gives {len(results)}"
+                    raise ModelError(tracing.located(message))
+                for name, value in zip(node.outputs, results, strict=False):
                     inner.values[name] = hosting.as_tensor(value, graph.types.get(name))
         return [inner.get(name) for name in names]
 
@@ -61,6 +65,8 @@ class Scope:
         attributes = {name: value for name, value in attributes.items() if value is not None}
         if (function := self.context.function_for(node)) is not None:
             return self._call(function, node, inputs, attributes, self.caller)
+        if any(isinstance(value, Reference) for value in node.attributes.values()):
+            validity.check(node, attributes)
         reason = "it has no translation"
         if (operator := registry.find(node.domain, node.op_type, node.opset)) is not None:
             try:
@@ -115,7 +121,7 @@ class Scope:
             raise ModelError(tracing.located(f"the node is invalid: {error}")) from None
         result = operator.function(*inputs, **keywords)
         results = result if isinstance(result, tuple | list) else [result]
-        if len(results) < len(node.outputs):
+        if len(results) < len(node.outputs) and not node.graphs:
             raise Declined(f"only {len(results)} of its outputs are translated")
         return results
 

@@ -8,7 +8,7 @@ from enum import Enum
 from onnx import defs
 
 from nativert import limits
-from nativert.frontends.onnx import hosting, registry, schemas
+from nativert.frontends.onnx import hosting, registry, schemas, validity
 from nativert.frontends.onnx.graphs import Graph, Node
 from nativert.frontends.onnx.interpreter import Context
 from nativert_executor.errors import ModelError, UnsupportedError
@@ -39,7 +39,7 @@ def check(graph: Graph, context: Context, *, host_ops: bool) -> None:
     problems: dict[tuple[str, str], list[Node]] = {}
     verdicts: dict[tuple[str, str, int], str | None] = {}
     for node in _operators(graph, context, (), {}):
-        _check_arity(node)
+        validity.check(node, node.attributes)
         key = node.domain, node.op_type, node.opset
         if key not in verdicts:
             verdicts[key] = _problem(node, host_ops)
@@ -83,22 +83,6 @@ def _operators(
             yield from _operators(function.graph, context, (*callers, graph), seen)
         seen[graph] += 1 + (0 if function is None else seen[function.graph])
         limits.within(seen[graph], limits.MOST_NODES, "the model's nodes, with functions expanded")
-
-
-def _check_arity(node: Node) -> None:
-    if (schema := schemas.find(node.domain, node.op_type, node.opset)) is None:
-        return
-    single = defs.OpSchema.FormalParameterOption.Single
-    given = [*node.inputs, *[""] * len(schema.inputs)]
-    missing = [
-        f"input {formal.name!r}"
-        for formal, name in zip(schema.inputs, given, strict=False)
-        if not name and formal.option == single
-    ]
-    required = (name for name, attribute in schema.attributes.items() if attribute.required)
-    missing += [f"attribute {name!r}" for name in required if name not in node.attributes]
-    if missing:
-        raise ModelError(f"{node.label} is invalid: it lacks its {' and '.join(missing)}")
 
 
 def _fault_of_reference(node: Node) -> str | None:

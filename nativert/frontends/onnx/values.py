@@ -15,6 +15,8 @@ import onnx
 from nativert import ops
 from nativert.ir.dtypes import Data, DType
 from nativert.ir.graph import Array
+from nativert.ir.tracing import located
+from nativert_executor.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,13 @@ def integers(x: Array | tuple[int, ...]) -> tuple[int, ...]:
 def scalar(x: Array) -> Array:
     """A tensor of one element, without its axes."""
     return ops.reshape(x, ())
+
+
+def one_of(name: str, value: str, *choices: str) -> str:
+    """An attribute that must be one of a few words."""
+    if value not in choices:
+        raise ModelError(located(f"its {name} must be {' or '.join(choices)}; got {value!r}"))
+    return value
 
 
 def known(data: Data) -> Value:

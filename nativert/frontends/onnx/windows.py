@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from nativert import ops
 from nativert.frontends.onnx.registry import Declined
+from nativert.frontends.onnx.values import one_of
 from nativert.ir import sizes
 from nativert.ir.graph import Array
 from nativert.ir.tracing import describe, specialise
@@ -21,6 +22,11 @@ def paired(pads: Sequence[_Width]) -> list[tuple[_Width, _Width]]:
     """All the beginnings and then all the ends, as a pair for each axis."""
     ops.require(len(pads) % 2 == 0, f"{len(pads)} pads do not make pairs")
     return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+def padding_rule(auto_pad: str) -> str:
+    """The attribute, which some exporters leave empty."""
+    return one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def window_of(
@@ -40,11 +46,10 @@ def window_of(
     message = f"a kernel of {list(kernel_shape)} does not fit the shape {describe(x.shape)}"
     ops.require(len(kernel_shape) == x.ndim - 2, message)
     window = Window(kernel_shape, strides, (), dilations, bool(ceil_mode))
-    if auto_pad in ("NOTSET", ""):
+    if padding_rule(auto_pad) == "NOTSET":
         return replace(window, padding=paired(pads))
     if auto_pad == "VALID":
         return window
-    ops.require(auto_pad in ("SAME_UPPER", "SAME_LOWER"), f"auto_pad cannot be {auto_pad!r}")
     padding = []
     for length, step, span in zip(x.shape[2:], window.strides, window.spans, strict=True):
         total = sizes.maximum((sizes.ceil_divide(length, step) - 1) * step + span - length, 0)

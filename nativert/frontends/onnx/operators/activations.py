@@ -7,6 +7,7 @@ from collections.abc import Callable
 from nativert import ops
 from nativert.frontends.onnx.operators.shapes import flatten
 from nativert.frontends.onnx.registry import onnx_op
+from nativert.frontends.onnx.values import one_of
 from nativert.ir.dtypes import widened
 from nativert.ir.graph import Array
 
@@ -79,7 +80,8 @@ def softsign(x: Array) -> Array:
 
 @onnx_op("Gelu")
 def gelu(x: Array, *, approximate: str = "none") -> Array:
-    return _rounded_once(lambda x: ops.gelu(x, approximate=approximate == "tanh"), x)
+    by_tanh = one_of("approximate", approximate, "none", "tanh") == "tanh"
+    return _rounded_once(lambda x: ops.gelu(x, approximate=by_tanh), x)
 
 
 def _hardmax(x: Array, axis: int) -> Array:

@@ -9,7 +9,7 @@ from nativert import ops
 from nativert.frontends.onnx import sizing
 from nativert.frontends.onnx.registry import Declined, onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
-from nativert.frontends.onnx.values import scalar
+from nativert.frontends.onnx.values import one_of, scalar
 from nativert.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float, is_integer, is_native, widened
 from nativert.ir.graph import Array, number
 from nativert.ops import small_types
@@ -111,7 +111,7 @@ def sign(x: Array) -> Array:
 
 @onnx_op("BitShift")
 def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
-    return x << amount if direction == "LEFT" else x >> amount
+    return x << amount if one_of("direction", direction, "LEFT", "RIGHT") == "LEFT" else x >> amount
 
 
 @onnx_op("IsNaN")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nativert import ops
 from nativert.frontends.onnx import sizing
 from nativert.frontends.onnx.registry import Declined, onnx_op
-from nativert.frontends.onnx.values import integers, scalar
+from nativert.frontends.onnx.values import integers, one_of, scalar
 from nativert.ir import sizes
 from nativert.ir.dtypes import INT64
 from nativert.ir.graph import Array
@@ -112,7 +112,7 @@ def tensor_scatter(
     places = [ops.positions(update.shape[: axis + 1], other) for other in range(axis + 1)]
     if starts is not None:
         places[axis] += ops.reshape(starts, (starts.size, *[1] * axis))
-    if mode == "circular":
+    if one_of("mode", mode, "linear", "circular") == "circular":
         places[axis] %= cache.shape[axis]
     return ops.scatter(cache, places, update)
 

@@ -14,7 +14,7 @@ from nativert.ir import sizes
 from nativert.ir.dtypes import FLOAT32, INT64
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import guard, specialise
+from nativert.ir.tracing import describe, guard, specialise
 from nativert.ops import heads, quantised
 
 _DOMAIN = "com.microsoft"
@@ -29,7 +29,9 @@ def _refuse(**features: object) -> None:
 def _padding_mask(mask: Array, batch: Size, queries: Size, keys: Size) -> Array:
     """What may be seen: from zeros and ones, or from each row's end and perhaps its start."""
     if mask.ndim == 4:
-        return ops.narrow(ops.slice_axis(mask, 3, 0, keys), 2, keys - queries, queries) > 0
+        fits = sizes.minimum(queries <= keys, keys <= mask.shape[2], keys <= mask.shape[3])
+        ops.require(fits, f"the mask {describe(mask.shape)} does not cover the keys")
+        return ops.narrow(ops.narrow(mask, 3, 0, keys), 2, keys - queries, queries) > 0
     if mask.ndim > 1:
         return ops.unsqueeze(mask, range(1, 5 - mask.ndim)) > 0
     limits = ops.reshape(ops.cast(mask, INT64), (mask.size, 1, 1, 1))

@@ -7,7 +7,7 @@ from typing import Any
 from nativert import ops
 from nativert.frontends.onnx.registry import onnx_op
 from nativert.frontends.onnx.values import integers
-from nativert.frontends.onnx.windows import Ints, paired, window_of
+from nativert.frontends.onnx.windows import Ints, padding_rule, paired, window_of
 from nativert.ir import sizes
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
@@ -85,7 +85,7 @@ def conv_transpose(
     message = f"weights of {describe(weight.shape)} do not fit {describe(x.shape)}"
     ops.require(kernel_shape in ((), taps) and x.ndim == weight.ndim, message)
     window, extras = Window(taps, strides, (), dilations), output_padding or (0,) * len(taps)
-    padding: list[tuple[Size, Size]] = paired(pads) if auto_pad == "NOTSET" else []
+    padding: list[tuple[Size, Size]] = paired(pads) if padding_rule(auto_pad) == "NOTSET" else []
     if output_shape or auto_pad.startswith("SAME"):
         padding = []
         for axis, full in enumerate(transposed.spread_lengths(x, window), -len(taps)):

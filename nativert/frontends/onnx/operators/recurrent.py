@@ -8,6 +8,7 @@ from typing import Any
 from nativert import ops
 from nativert.frontends.onnx.activations import activation, parameters_of
 from nativert.frontends.onnx.registry import onnx_op
+from nativert.frontends.onnx.values import one_of
 from nativert.ir import sizes
 from nativert.ir.graph import Array
 from nativert.ir.tracing import describe
@@ -46,8 +47,7 @@ def _layer(
 ) -> tuple[Array, ...]:
     """Runs each direction. ``defaults`` names the function for each of a cell's roles."""
     x, input_weight, hidden_weight = inputs
-    ops.require(direction in _DIRECTIONS, f"the direction {direction!r} is unknown")
-    ways, width = _DIRECTIONS[direction], hidden_weight.shape[-1]
+    ways, width = _DIRECTIONS[one_of("direction", direction, *_DIRECTIONS)], hidden_weight.shape[-1]
     message = f"recurrent weights of {describe(hidden_weight.shape)} do not fit the attributes"
     ops.require(sizes.equal(hidden_weight.shape[0], len(ways)), message)
     ops.require(hidden_size is None or sizes.equal(width, hidden_size), message)

@@ -1,4 +1,4 @@
-"""Resizing and padding."""
+"""Resize and Upsample."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from functools import reduce
 
 from nativert import ops
-from nativert.frontends.onnx import sizing
 from nativert.frontends.onnx.registry import onnx_op
-from nativert.frontends.onnx.values import integers, scalar
-from nativert.frontends.onnx.windows import Ints, paired
+from nativert.frontends.onnx.values import one_of
+from nativert.frontends.onnx.windows import Ints
 from nativert.ir import sizes
 from nativert.ir.dtypes import FLOAT32, INT64, DType
 from nativert.ir.graph import Array, number
 from nativert.ir.sizes import Size
-from nativert.ops import padding, resizing
+from nativert.ops import resizing
 
 _LEGACY = "legacy"
 """Before opset 11, nearest rounds down when enlarging and up when shrinking."""
@@ -82,10 +81,9 @@ def _by_scale(length: Size, scales: Array, index: int) -> _Axis:
 def _by_sizes(lengths: list[Size], counts: list[Size], policy: str, real: DType) -> list[_Axis]:
     pairs = list(zip(lengths, counts, strict=True))
     scales = [ops.constant(count, real) / length for length, count in pairs]
-    if policy == "stretch":
+    if one_of("policy", policy, "stretch", "not_larger", "not_smaller") == "stretch":
         factors = [resizing.whole_factor(*pair) for pair in pairs]
         return list(map(_Axis, lengths, counts, scales, factors))
-    ops.require(policy in ("not_larger", "not_smaller"), f"the policy {policy!r} is unknown")
     scale = reduce(ops.minimum if policy == "not_larger" else ops.maximum, scales)
     # Rounding keeps order, so the extreme of the rounded lengths is that of the extreme scale.
     extreme = sizes.minimum if policy == "not_larger" else sizes.maximum
@@ -114,8 +112,8 @@ def resize(
 ) -> Array:
     chosen, transform = ops.all_axes(axes, x.ndim), coordinate_transformation_mode
     real, before = resizing.coordinate_type(x.dtype), [x.shape[axis] for axis in chosen]
-    ops.require(mode in ("nearest", "linear", "cubic"), f"the mode {mode!r} is unknown")
-    ops.require(nearest_mode in (*_ROUNDINGS, _LEGACY), f"the mode {nearest_mode!r} is unknown")
+    one_of("mode", mode, "nearest", "linear", "cubic")
+    one_of("nearest_mode", nearest_mode, *_ROUNDINGS, _LEGACY)
     given = [a for a in (scales, lengths) if a is not None and a.size != 0]
     message = f"it needs either scales or sizes, one for each of {len(chosen)} axes"
     ops.require(len(given) == 1 and sizes.equal(given[0].size, len(chosen)), message)
@@ -169,39 +167,3 @@ def resize_by_scales(x: Array, scales: Array, *, mode: str = "nearest") -> Array
 @onnx_op("Upsample", since=7)
 def upsample(x: Array, *, scales: tuple[float, ...], mode: str = "nearest") -> Array:
     return resize_by_scales(x, ops.constant(scales, FLOAT32), mode=mode)
-
-
-@onnx_op("Pad", since=11)
-def pad(
-    x: Array,
-    pads: Array,
-    value: Array | None = None,
-    axes: Array | None = None,
-    *,
-    mode: str = "constant",
-) -> Array:
-    chosen = ops.all_axes(None if axes is None else integers(axes), x.ndim)
-    amounts = sizing.elements(pads)
-    message = f"{len(chosen)} axes need {2 * len(chosen)} pads; got {len(amounts)}"
-    ops.require(len(amounts) == 2 * len(chosen), message)
-    fill = 0 if value is None or value.size == 0 else scalar(value)
-    widths: list[tuple[Size, Size]] = [(0, 0)] * x.ndim
-    for axis, (low, high) in zip(chosen, paired(amounts), strict=True):
-        if isinstance(low, Array) or isinstance(high, Array):
-            x = padding.pad_by_data(x, axis, ops.as_array(low), ops.as_array(high), mode, fill)
-        else:
-            widths[axis] = low, high
-    return ops.pad(x, widths, fill) if mode == "constant" else padding.extend(x, widths, mode)
-
-
-@onnx_op("Pad", since=2)
-def pad_by_attributes(x: Array, *, pads: Ints, mode: str = "constant", value: float = 0) -> Array:
-    return pad(x, ops.constant(pads, INT64), ops.constant(value, x.dtype), mode=mode)
-
-
-@onnx_op("CenterCropPad")
-def center_crop_pad(x: Array, shape: Array, *, axes: Ints | None = None) -> Array:
-    chosen, lengths = ops.all_axes(axes, x.ndim), ops.as_sizes(shape)
-    ops.require(len(chosen) == len(lengths), f"the shape needs {len(chosen)} lengths")
-    wanted = dict(zip(chosen, lengths, strict=True))
-    return padding.crop_or_pad(x, [wanted.get(axis, n) for axis, n in enumerate(x.shape)])

@@ -6,7 +6,7 @@ from typing import Any
 
 from nativert import ops
 from nativert.frontends.onnx.registry import onnx_op
-from nativert.frontends.onnx.values import scalar
+from nativert.frontends.onnx.values import one_of, scalar
 from nativert.frontends.onnx.windows import Ints, kernel_window
 from nativert.ir import sizes
 from nativert.ir.dtypes import INT64
@@ -72,7 +72,8 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Array:
-    ops.require(mode.lower() in ("avg", "max"), f"the mode {mode!r} is unknown")
+    transform = coordinate_transformation_mode
+    one_of("coordinate_transformation_mode", transform, "half_pixel", "output_half_pixel")
     return sampling.roi_align(
         x,
         regions,
@@ -80,8 +81,8 @@ def roi_align(
         (output_height, output_width),
         scale=spatial_scale,
         samples=sampling_ratio,
-        aligned=opset >= 16 and coordinate_transformation_mode == "half_pixel",
-        maximum=mode.lower() == "max",
+        aligned=opset >= 16 and transform == "half_pixel",
+        maximum=one_of("mode", mode.lower(), "avg", "max") == "max",
     )
 
 

@@ -10,7 +10,7 @@ from nativert import ops
 from nativert.frontends.onnx import sizing
 from nativert.frontends.onnx.registry import onnx_op
 from nativert.frontends.onnx.tensors import dtype_of
-from nativert.frontends.onnx.values import Value, integers, known, scalar
+from nativert.frontends.onnx.values import Value, integers, known, one_of, scalar
 from nativert.ir import sizes
 from nativert.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float, widened
 from nativert.ir.graph import Array, number
@@ -18,15 +18,20 @@ from nativert.ir.sizes import Size
 from nativert.ir.tracing import can_guard, describe, guard, located
 from nativert_executor.errors import ModelError
 
-_CONSTANT_TYPES: dict[str, DType] = {"int": INT64, "float": FLOAT32, "string": np.dtype(object)}
+_CONSTANT_TYPES: dict[str, DType | None] = {
+    **dict.fromkeys(["value", "sparse_value"]),
+    **dict.fromkeys(["value_int", "value_ints"], INT64),
+    **dict.fromkeys(["value_float", "value_floats"], FLOAT32),
+    **dict.fromkeys(["value_string", "value_strings"], np.dtype(object)),
+}
 
 
 @onnx_op("Constant")
 def constant(**attributes: Any) -> Value:
-    if len(attributes) != 1:
+    if len(attributes) != 1 or not attributes.keys() <= _CONSTANT_TYPES.keys():
         raise ModelError(located(f"it must have one value; got {sorted(attributes)}"))
     ((name, value),) = attributes.items()
-    dtype = _CONSTANT_TYPES.get(name.removeprefix("value_").removesuffix("s"))
+    dtype = _CONSTANT_TYPES[name]
     return value if dtype is None else known(np.array(value, dtype))
 
 
@@ -60,19 +65,16 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
     return ops.cast(ops.cast(steps, delta.dtype) * delta + start, dtype)
 
 
-def _diagonal_numbers(x: Array) -> Array:
-    ops.require(x.ndim >= 2, f"it needs a matrix; got the shape {describe(x.shape)}")
-    return ops.positions(x.shape[-2:], 1) - ops.positions(x.shape[-2:], 0)
-
-
 @onnx_op("EyeLike")
 def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
-    return ops.cast(ops.equal(_diagonal_numbers(x), k), dtype_of(dtype) if dtype else x.dtype)
+    return ops.cast(
+        ops.equal(ops.diagonal_numbers(x.shape), k), dtype_of(dtype) if dtype else x.dtype
+    )
 
 
 @onnx_op("Trilu")
 def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
-    diagonals, edge = _diagonal_numbers(x), 0 if k is None else scalar(k)
+    diagonals, edge = ops.diagonal_numbers(x.shape), 0 if k is None else scalar(k)
     return ops.where(diagonals >= edge if upper else diagonals <= edge, x, 0)
 
 
@@ -156,7 +158,9 @@ def split(
     if split is not None:
         lengths = ops.as_sizes(split) if isinstance(split, Array) else list(split)
     else:
-        total, count = x.shape[ops.one_axis(axis, x.ndim)], num_outputs or output_count
+        total, count = x.shape[ops.one_axis(axis, x.ndim)], output_count
+        if num_outputs not in (None, count):
+            raise ModelError(located(f"num_outputs is {num_outputs}, but it has {count} outputs"))
         lengths = [sizes.ceil_divide(total, count) if num_outputs else total // count] * count
         if num_outputs:
             lengths[-1] = total - sizes.total(lengths[1:])
@@ -172,7 +176,7 @@ def _image_shape(x: Array) -> tuple[Size, ...]:
 def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     (batch, depth, height, width), n = _image_shape(x), blocksize
     channels = depth // (n * n)
-    if mode == "DCR":
+    if one_of("mode", mode, "DCR", "CRD") == "DCR":
         x = ops.move_axes(ops.reshape(x, (batch, n * n, channels, height, width)), 1, 2)
     x = ops.transpose(ops.reshape(x, (batch, channels, n, n, height, width)), (0, 1, 4, 2, 5, 3))
     return ops.reshape(x, (batch, channels, height * n, width * n))
@@ -182,5 +186,7 @@ def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
 def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     (batch, channels, height, width), n = _image_shape(x), blocksize
     x = ops.reshape(x, (batch, channels, height // n, n, width // n, n))
-    x = ops.transpose(x, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return ops.flatten(x, 1, 3)
+    order = (
+        (0, 3, 5, 1, 2, 4) if one_of("mode", mode, "DCR", "CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
+    )
+    return ops.flatten(ops.transpose(x, order), 1, 3)
