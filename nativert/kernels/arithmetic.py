@@ -47,10 +47,42 @@ def _positive_constant(value: Value) -> int | None:
     return int(value.number) if value.number is not None and 0 < value.number < limit else None
 
 
+def _high_product(a: Value, factor: int) -> Value:
+    """The upper half of a product of uint64 values, from the 32-bit products that vectors have."""
+    mask = (1 << 32) - 1
+    low, high, (factor_high, factor_low) = a & mask, a >> 32, divmod(factor, 1 << 32)
+    first = high * factor_low + (low * factor_low >> 32)
+    second = low * factor_high + (first & mask)
+    return high * factor_high + (first >> 32) + (second >> 32)
+
+
+def _size_over(size: Value, divisor: int, *, is_signed: bool) -> Value:
+    """Divides bits, read as unsigned, by a constant. A signed number's size leaves a bit spare.
+
+    LLVM too multiplies by the reciprocal, but for 64 bits it does so a lane at a time.
+    """
+    a, shift = _unsigned(size), (divisor - 1).bit_length()
+    is_wide = a.type.bits == 64 and min(a.type.lanes * 8, current_target().vector_bytes) >= 32
+    if not is_wide or divisor.bit_count() == 1:
+        quotient = a // divisor
+    elif is_signed:
+        quotient = _high_product(a, (1 << 63 + shift) // divisor + 1) >> shift - 1
+    else:
+        # The reciprocal has 65 bits, and its leading one adds `a` itself.
+        high = _high_product(a, (1 << 64 + shift) // divisor + 1 - (1 << 64))
+        quotient = (high + (a - high >> 1)) >> shift - 1
+    return quotient.view(size.type)
+
+
 def _trunc_divide(a: Value, b: Value) -> Value:
-    if _positive_constant(b):
-        return a // b
     is_signed = a.type.kind == "i"
+    if constant := _positive_constant(b):
+        if a.type.bits < 64:
+            return a // b
+        if not is_signed:
+            return _size_over(a, constant, is_signed=False)
+        sign = a >> 63
+        return (_size_over((a ^ sign) - sign, constant, is_signed=True) ^ sign) - sign
     traps = _unsigned(b + 1) < 2 if is_signed else b.equals(0)
     divisor = traps.select(1, b)
     if a.type.bits == 64:
@@ -71,7 +103,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
         return _trunc_divide(a, b)
     if divisor:
         sign = a >> a.type.bits - 1
-        return (_unsigned(a ^ sign) // divisor).view(a.type) ^ sign
+        return _size_over(a ^ sign, divisor, is_signed=True) ^ sign
     rest = _rest(_trunc_divide, a, b)
     return _trunc_divide(a, b) - (rest.differs(0) & ((rest ^ b) < 0)).to(a.type)
 
@@ -126,22 +158,18 @@ def _extreme(name: str, a: Value, b: Value) -> Value:
     return b.differs(b).select(b, result)
 
 
-def _fmod(a: Value, b: Value) -> Value:
-    return maths.from_libm("fmod", a, b)
-
-
 def _crosses_zero(rest: Value, divisor: Value) -> Value:
     return rest.differs(0) & ((rest < 0) ^ (divisor < 0))
 
 
 def _float_remainder(a: Value, b: Value) -> Value:
-    rest = _fmod(a, b)
+    rest = maths.fmod(a, b)
     return _crosses_zero(rest, b).select(rest + b, rest).apply("copysign", b)
 
 
 def _float_floor_divide(a: Value, b: Value) -> Value:
     """Agrees with the remainder, which ``floor(a / b)`` does not where the division rounds up."""
-    rest = _fmod(a, b)
+    rest = maths.fmod(a, b)
     nearly = (a - rest) / b - _crosses_zero(rest, b).to(a.type)
     floor = nearly.apply("floor")
     whole = (nearly - floor > 0.5).select(floor + 1, floor)
@@ -199,6 +227,6 @@ _FLOATS: _Table = {
     "divide": operator.truediv,
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,
-    "fmod": _fmod,
+    "fmod": maths.fmod,
 }
 _BY_KIND = {"b": _BOOLEANS, "i": _INTEGERS, "u": _INTEGERS, "f": _FLOATS}

@@ -7,16 +7,22 @@ A lane's result depends on that lane alone, so scalars and vectors of any width 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
-from nativert.kernels.maths import exponentials, logarithms, powers, sigmoids, waves
-from nativert.kernels.maths.libm import from_libm
+from nativert.kernels.maths import (
+    angles,
+    exponentials,
+    hyperbolas,
+    logarithms,
+    powers,
+    roots,
+    sigmoids,
+    waves,
+)
 from nativert.kernels.maths.powers import whole_power
+from nativert.kernels.maths.remainders import fmod
 from nativert_executor.native.values import Value
 
-__all__ = ["FUNCTIONS", "from_libm", "whole_power"]
-
-_LEFT_TO_LIBM = "tan arcsin arccos arctan arctan2 sinh cosh arcsinh arccosh arctanh cbrt hypot"
+__all__ = ["FUNCTIONS", "fmod", "whole_power"]
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "exp": exponentials.exp,
@@ -31,5 +37,16 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "erf": sigmoids.erf,
     "sin": waves.sin,
     "cos": waves.cos,
-    **{name: partial(from_libm, name.replace("arc", "a")) for name in _LEFT_TO_LIBM.split()},
+    "tan": waves.tan,
+    "arcsin": angles.arcsin,
+    "arccos": angles.arccos,
+    "arctan": angles.arctan,
+    "arctan2": angles.arctan2,
+    "sinh": hyperbolas.sinh,
+    "cosh": hyperbolas.cosh,
+    "arcsinh": hyperbolas.arcsinh,
+    "arccosh": hyperbolas.arccosh,
+    "arctanh": hyperbolas.arctanh,
+    "cbrt": roots.cbrt,
+    "hypot": roots.hypot,
 }

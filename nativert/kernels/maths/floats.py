@@ -14,6 +14,7 @@ FRACTION_BITS = {32: 23, 64: 52}
 BIAS = {32: 127, 64: 1023}
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360")
+QUARTER_TURN = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
 
 
 def has_fma() -> bool:
@@ -27,12 +28,23 @@ def bits_of(value: Value) -> Value:
     return value.view(Type("u", value.type.bits))
 
 
+def is_negative(value: Value) -> Value:
+    """Whether a float's sign is set, as it is for -0."""
+    return value.view(Type("i", value.type.bits)) < 0
+
+
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Horner's rule, with the coefficients given lowest degree first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.multiply_add(x, coefficient)
     return total
+
+
+def long_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The same in two chains that run side by side, but for the term whose rounding matters."""
+    odd, even = (polynomial(x * x, coefficients[first::2]) for first in (1, 2))
+    return even.multiply_add(x, odd).multiply_add(x, coefficients[0])
 
 
 def nearest(x: Value, factor: float, *, step: float = 1, offset: int = 0) -> tuple[Value, Value]:
@@ -74,12 +86,17 @@ def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
     return total, small - (total - large)
 
 
+def split(x: Value) -> tuple[Value, Value]:
+    """A float64 as the sum of its leading 26 bits and its other 27."""
+    high = (bits_of(x) & -(1 << 27)).view(x.type)
+    return high, x - high
+
+
 def exact_product(a: Value, factor: Operand) -> tuple[Value, Value]:
     """The rounded product of float64 values and its error."""
     b = a.like(factor)
     product = a * b
     if has_fma():
         return product, a.apply("fma", b, -product)
-    a_high, b_high = ((bits_of(x) & -(1 << 27)).view(x.type) for x in (a, b))
-    a_low, b_low = a - a_high, b - b_high
+    (a_high, a_low), (b_high, b_low) = split(a), split(b)
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low

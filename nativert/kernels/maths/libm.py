@@ -1,12 +1,19 @@
-"""Calls to the C library, for what is too rare to earn a vector form."""
+"""Calls to the C library, for operands that are too rare to earn a vector form."""
 
 from __future__ import annotations
 
 from nativert_executor.native.values import Value
 
 
-def from_libm(name: str, *values: Value) -> Value:
-    """Applies C's function of that name to each lane of values that share one type."""
+def patched(fast: Value, is_beyond: Value, name: str, *operands: Value) -> Value:
+    """``fast``, but with C's function of that name in the lanes that are beyond its reach."""
+    result = fast.function.variable(fast)
+    with fast.function.when(is_beyond.any()):
+        result.value = is_beyond.select(_each_lane(name, *operands), fast)
+    return result.value
+
+
+def _each_lane(name: str, *values: Value) -> Value:
     function, type = values[0].function, values[0].type
     symbol, scalar = name + "f" * (type.bits == 32), type * 1
     if type.lanes == 1:

@@ -34,6 +34,17 @@ def log1p(x: Value) -> Value:
     return x.equals(0).select(x, with_limits(total, _logarithm(total, Fraction(1)) + lost))
 
 
+def log_above_one(excess: Value, doublings: Value | None = None) -> Value:
+    """``log((1 + excess) * 2**doublings)``, for an excess from zero to an eighth of the range."""
+    shift, one = FRACTION_BITS[excess.type.bits], bits_of(excess.like(1))
+    count = (bits_of(excess + 1) - bits_of(excess.like(math.sqrt(0.5)))) >> shift
+    scale = (one - (count << shift)).view(excess.type)
+    exponent = count.to(I32).to(excess.type)
+    # Scaling the two terms apart loses nothing to the rounding of their sum.
+    rest = excess.multiply_add(scale, scale - 1)
+    return _from_parts(exponent if doublings is None else exponent + doublings, rest, Fraction(1))
+
+
 def decomposed(x: Value) -> tuple[Value, Value]:
     """``n`` and ``m`` of a positive finite number, with ``m`` between the roots of 1/2 and 2."""
     shift, bias = FRACTION_BITS[x.type.bits], BIAS[x.type.bits]
@@ -52,13 +63,17 @@ def with_limits(x: Value, logarithm: Value) -> Value:
 
 def _logarithm(x: Value, log_of_base: Fraction) -> Value:
     exponent, mantissa = decomposed(x)
-    excess = mantissa - 1
-    s = excess / (mantissa + 1)
-    series = polynomial(s * s, coefficients.LOG[x.type.bits])
+    return _from_parts(exponent, mantissa - 1, log_of_base)
+
+
+def _from_parts(exponent: Value, excess: Value, log_of_base: Fraction) -> Value:
+    """The logarithm of ``2**exponent * (1 + excess)``."""
+    s = excess / (excess + 2)
+    series = polynomial(s * s, coefficients.LOG[s.type.bits])
     # 2s is `excess - s * excess`, which keeps the division's error out of the leading term.
     natural = s.multiply_add((s * s).multiply_add(series, -excess), excess)
     result = natural * float(1 / log_of_base)
-    for piece in reversed(halves(LN2 / log_of_base, x)):
+    for piece in reversed(halves(LN2 / log_of_base, s)):
         if piece:
             result = exponent.multiply_add(piece, result)
     return result
