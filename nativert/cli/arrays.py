@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,55 +13,76 @@ import click
 import numpy as np
 
 from nativert.frontends.source import TensorInfo
+from nativert.model.conversion import converted
 
 
 def read_inputs(given: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, Any]:
     """Feeds from ``FILE.npz``, ``FILE.npy``, ``NAME=FILE.npy`` and ``NAME=JSON``."""
+    infos = {info.name: info for info in inputs}
     feeds: dict[str, Any] = {}
     unnamed = []
     for item in given:
-        name, _, value = ("", "", item) if Path(item).is_file() else item.rpartition("=")
-        content = _load(Path(value)) if _is_file(value) or not name else _literal(name, value)
-        if isinstance(content, dict) and name:
-            raise click.BadParameter(f"{value} names its own arrays: -i {value}", param_hint="-i")
-        if isinstance(content, dict):
-            unnamed += [
-                content.pop(f"arr_{i}") for i in range(len(content)) if f"arr_{i}" in content
-            ]
-            feeds |= content
+        name, value = _split(item, infos)
+        if name and not _is_file(value):
+            feeds[name] = _literal(name, value, infos.get(name))
+        elif not isinstance(content := _load(value), dict):
+            if name:
+                feeds[name] = content
+            else:
+                unnamed.append(content)
         elif name:
-            feeds[name] = content
+            raise click.BadParameter(f"{value} names its own arrays: -i {value}", param_hint="-i")
         else:
-            unnamed.append(content)
-    free = [info.name for info in inputs if info.name not in feeds]
+            positions = (f"arr_{i}" for i in range(len(content)))
+            unnamed += [content.pop(key) for key in positions if key in content]
+            feeds |= content
+    free = [name for name in infos if name not in feeds]
     if len(unnamed) > len(free):
         message = f"there are {len(unnamed)} arrays without names for the inputs {free}"
         raise click.BadParameter(message, param_hint="-i")
     return feeds | dict(zip(free, unnamed, strict=False))
 
 
+def _split(item: str, names: Iterable[str]) -> tuple[str, str]:
+    """The name, which may be empty, and the value. Either may hold an equals sign of its own."""
+    # Unlike Path's, this test does not raise for JSON that is longer than a file's name may be.
+    if os.path.isfile(item) or "=" not in item:
+        return "", item
+    known = (name for name in names if item.startswith(f"{name}="))
+    name = max(known, key=len, default=item.partition("=")[0])
+    return name, item[len(name) + 1 :]
+
+
 def _is_file(value: str) -> bool:
     return value.lower().endswith((".npy", ".npz"))
 
 
-def _literal(name: str, text: str) -> Any:
+def _literal(name: str, text: str, info: TensorInfo | None) -> Any:
     try:
-        return json.loads(text)
-    except ValueError:
-        message = f"{name} needs a .npy file or JSON, such as 3 or [[1, 2]]; got {text!r}"
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        message = f"{name} needs a .npy file or JSON, such as 3 or [[1, 2]]; got {text!r:.80}"
         raise click.BadParameter(message, param_hint="-i") from None
+    if info is None or value is None:
+        return value
+    if info.dtype.hasobject:  # a tensor of strings has a shape, and a sequence or a map has none
+        return value if info.shape is None else np.array(value, object)
+    return converted(value, info.dtype, f"input {name!r}")
 
 
-def _load(path: Path) -> Any:
+def _load(path: str) -> Any:
     try:
-        with path.open("rb") as stream:
+        # Shells leave the tilde in NAME=~/x.npy as it is.
+        with open(os.path.expanduser(path), "rb") as stream:
             content = np.load(stream, allow_pickle=False)
             return content if isinstance(content, np.ndarray) else dict(content)
     except OSError as error:
-        raise click.FileError(str(path), error.strerror) from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise click.FileError(path, error.strerror) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy's parser of headers each have several
         hint = "it is not a whole .npy or .npz file of numbers or strings"
-        raise click.FileError(str(path), hint) from error
+        raise click.FileError(path, hint) from error
 
 
 def check_destination(path: Path, count: int) -> None:

@@ -70,7 +70,7 @@ def bench(job: Job, seconds: float, top: int, trace: Path | None) -> None:
     }
     if trace is not None:
         profile.save_trace(trace)
-    shapes = {name: list(getattr(value, "shape", ())) for name, value in feeds.items()}
+    shapes = text.shapes(feeds)
     of_peak = profile.operations / times["median"] / profile.peak
     if job.as_json:
         report = {"shapes": shapes, "runs": len(steady), "seconds": times, "kinds": profile.kinds}
@@ -83,7 +83,7 @@ def bench(job: Job, seconds: float, top: int, trace: Path | None) -> None:
         peak = f"{rate:.0%}" if (rate := profile.share_of_peak(of)) else ""
         return [text.duration(part), f"{part / (profile.seconds or 1):.1%}", peak]
 
-    text.say(", ".join(f"{name} {shape}" for name, shape in shapes.items()), "bold")
+    text.say(text.listed(shapes), "bold")
     text.say(f"{len(steady)} runs in an arena of {text.size(figures.arena_bytes)}")
     text.say(f"The median run reaches {of_peak:.0%} of the peak, {profile.peak / 1e9:.0f} GFLOP/s")
     text.say()

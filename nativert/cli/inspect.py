@@ -45,7 +45,7 @@ def inspect(job: Job, map_path: Path | None, steps: bool) -> None:
         found = inspection.inspect(model, feeds)
     if map_path is not None:
         memory_map.draw(found, model.name).write(map_path, encoding="utf-8")
-    shapes = {name: list(getattr(value, "shape", ())) for name, value in feeds.items()}
+    shapes = text.shapes(feeds)
     if job.as_json:
         interface = {
             "inputs": list(map(asdict, model.inputs)),
@@ -59,7 +59,7 @@ def inspect(job: Job, map_path: Path | None, steps: bool) -> None:
     if steps:
         text.table([">step", "kind", "name"], ((s.index, s.kind, s.name) for s in found.steps))
     _show_summary(found)
-    text.say("Memory for " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()), "bold")
+    text.say(f"Memory for {text.listed(shapes)}", "bold")
     _show_memory(found)
     if map_path is not None:
         text.say(f"Drew the plan in {map_path}")
@@ -78,8 +78,8 @@ def _show_interface(job: Job) -> None:
 def _show_summary(found: Inspection) -> None:
     kinds = Counter(step.kind for step in found.steps)
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-    text.say(f"{len(found.steps)} steps: {counts}", "bold")
-    text.say(f"{kinds['host']} host steps")
+    text.say(f"{text.counted(len(found.steps), 'step')}: {counts}", "bold")
+    text.say(text.counted(kinds["host"], "host step"))
     for step in found.steps:
         if step.kind == "host":
             text.say(f"  step {step.index}, {step.name}: {step.note or 'a Python function'}")
@@ -93,7 +93,7 @@ def _show_memory(found: Inspection) -> None:
     for label, count, note in (
         ("arena", found.arena_bytes, f"{excess:.1%} above the lower bound"),
         ("lower bound", found.live_bytes, "the most that is live at once"),
-        ("without reuse", found.unshared_bytes, f"{len(found.slots)} buffers"),
+        ("without reuse", found.unshared_bytes, text.counted(len(found.slots), "buffer")),
         ("weights", found.weight_bytes, "folded and packed"),
     ):
         text.say(f"  {label:<14}{text.size(count):>10}   {note}")

@@ -44,8 +44,8 @@ def run(job: Job, output: Path | None, select: tuple[str, ...]) -> None:
         text.emit({"made_up_inputs": job.made_up, "outputs": described})
         return
     if job.made_up:
-        shapes = (f"{name} {list(feeds[name].shape)}" for name in job.made_up)
-        text.say(f"Made-up inputs: {', '.join(shapes)}", "dim")
+        shapes = text.shapes({name: feeds[name] for name in job.made_up})
+        text.say(f"Made-up inputs: {text.listed(shapes)}", "dim")
     text.table(
         ["output", "dtype", "shape", "values"],
         ([name, *_described(v, False).values(), _preview(v)] for name, v in results.items()),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -46,6 +46,21 @@ def working(activity: str) -> AbstractContextManager[object]:
     """Shows a spinner on standard error, if that is a terminal."""
     console = Console(stderr=True)
     return console.status(Text(printable(activity))) if console.is_terminal else nullcontext()
+
+
+def shapes(feeds: Mapping[str, object]) -> dict[str, list[int]]:
+    """The shape of each feed. A sequence or a map has an empty one."""
+    return {name: list(getattr(value, "shape", ())) for name, value in feeds.items()}
+
+
+def listed(shapes: Mapping[str, list[int]]) -> str:
+    """Such as ``ids [1, 16], mask [1, 16]``."""
+    return ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "no inputs"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as ``1 step`` or ``2 steps``."""
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def size(count: float) -> str:

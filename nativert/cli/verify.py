@@ -60,6 +60,10 @@ def verify(job: Job, rounds: int, tolerance: float) -> None:
         text.emit({"passed": failure is None, "runs": runs, "skipped": skipped})
     else:
         _show(checks, skipped)
+        # Noise is outside the domain of many a sound model, such as one that takes a logarithm.
+        if failure is not None and failure == checks[-1].first_nan and job.made_up:
+            for line in job.advice().splitlines():
+                text.say(line)
     if failure is not None:
         raise click.exceptions.Exit(FAILED)
 

@@ -1,18 +1,22 @@
 """`run`, `inspect`, `verify` and `bench`, as a user meets them."""
 
+import io
 import json
 import subprocess
 import sys
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from xml.etree import ElementTree
 
+import click
 import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
 
+from nativert import TensorInfo
 from nativert.cli import main
+from nativert.cli.arrays import read_inputs
 from tests.model.models import LOOKUP, MLP, TABLE, assert_close, from_text, mlp, normal
 
 X = normal(3, 64)
@@ -60,6 +64,8 @@ def test_run_makes_up_inputs_of_the_sizes_asked_for(nativert):
         ("run mlp.onnx -i mlp.onnx", 1, "not a whole .npy"),
         ("run mlp.onnx -i z=x.npy", 1, "no input 'z'"),
         ("run mlp.onnx -i x=[1,2]", 1, "got shape [2]"),
+        ("run mlp.onnx -i x=[[1],[1,2]]", 1, "cannot be made into an array"),
+        ('run mlp.onnx -i x={"a":1}', 1, "must be an array of numbers"),
         ("run mlp.onnx -i x=one", 2, "JSON"),
         ("run mlp.onnx -i x.npy -i x.npy", 2, "2 arrays without names"),
         ("run mlp.onnx -s bach=2", 1, "Did you mean 'batch'"),
@@ -73,6 +79,34 @@ def test_run_makes_up_inputs_of_the_sizes_asked_for(nativert):
 )
 def test_a_mistake_gets_a_message_and_an_exit_code(nativert, line, code, message):
     assert message in nativert(line, code)
+
+
+def test_a_value_may_be_long_or_hold_an_equals_sign_or_start_at_home(nativert, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    np.save("rate=0.1.npy", X)
+    for value in json.dumps(X.tolist(), separators=",:"), "rate=0.1.npy", "~/x.npy":
+        assert_close(
+            nativert(f"run mlp.onnx -i x={value} --json")["outputs"]["y"]["values"], mlp(X)
+        )
+
+
+def test_strings_go_from_json_to_a_file_and_back(nativert):
+    Path("same.onnx").write_bytes(from_text("g (string[n] x) => (string[n] y) { y = Identity(x) }"))
+    nativert('run same.onnx -i x=["a=b","é"] -o y.npy')
+    assert nativert("run same.onnx -i y.npy --json")["outputs"]["y"]["values"] == ["a=b", "é"]
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_file_of_inputs_with_any_byte_damaged_gives_no_traceback(save, tmp_path):
+    save(buffer := io.BytesIO(), X[0, :8])
+    whole, refused = buffer.getvalue(), 0
+    for at, byte in product(range(len(whole)), b" \xff"):
+        (path := tmp_path / "x.npz").write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
+        try:
+            read_inputs([str(path)], [TensorInfo("x", X.dtype, None)])
+        except click.FileError:
+            refused += 1
+    assert refused > 100
 
 
 def test_inspect_shows_a_plan_whose_live_slots_are_apart(nativert):
@@ -125,7 +159,8 @@ def test_sizes_that_no_guess_suits_are_asked_for_by_name(nativert):
 def test_verify_fails_at_the_first_nan(nativert):
     text = "g (float[n, 16] x) => (float[n, 16] y) { [root] a = Sqrt(x) y = Exp(a) }"
     Path("nan.onnx").write_bytes(from_text(text))
-    assert "(Sqrt 'root') is the first to make a NaN" in nativert("verify nan.onnx --no-fuse", 3)
+    report = nativert("verify nan.onnx --no-fuse", 3)
+    assert "(Sqrt 'root') is the first to make a NaN" in report and "were made up" in report
 
 
 def test_bench_times_the_whole_and_each_step(nativert):
