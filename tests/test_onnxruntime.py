@@ -73,6 +73,8 @@ def test_run_async_calls_back_with_results_or_an_error(path):
     np.testing.assert_array_equal(y, FEEDS["x"] * np.float32([2, 3]))
     session.run_async(["y"], {}, lambda *answer: answers.put(answer), None)
     assert "missing" in answers.get(timeout=60)[2]
+    session.run_async([["y"]], FEEDS, lambda *answer: answers.put(answer), None)
+    assert "list" in answers.get(timeout=60)[2]
 
 
 @pytest.mark.parametrize("ort", [real, ours], ids=["onnxruntime", "nativert"])

@@ -14,13 +14,7 @@ import nativert
 from nativert.onnxruntime.binding import IOBinding, OrtValue
 from nativert.onnxruntime.description import ModelMetadata, NodeArg, argument_of, metadata_of
 from nativert.onnxruntime.options import RunOptions, SessionOptions
-from nativert_executor.errors import (
-    Error,
-    ExecutionError,
-    InputError,
-    ModelError,
-    UnsupportedError,
-)
+from nativert_executor.errors import ExecutionError, InputError, ModelError, UnsupportedError
 
 PROVIDER = "CPUExecutionProvider"
 _Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -105,8 +99,8 @@ class InferenceSession:
         def work() -> None:
             try:
                 results, message = self.run(output_names, feeds, run_options), ""
-            except Error as error:
-                results, message = [], str(error)
+            except Exception as error:  # of any kind, or the caller would wait for ever
+                results, message = [], str(error) or repr(error)
             callback(results, user_data, message)
 
         threading.Thread(target=work).start()
