@@ -99,8 +99,9 @@ def op(
     """Marks a function, which may be async, to be run in Python each time a jitted one calls it.
 
     It gets read-only arrays that are valid until it returns. Used bare, it is first run while
-    compiling, which fixes the structure, dtypes and ranks of its result but not the lengths.
-    One that is annotated ``-> None`` needs no such run.
+    compiling, which fixes the structure, dtypes and ranks of its result but not the lengths. That
+    run can be an extra one, so declare an operator whose effects must happen exactly once. One
+    that is annotated ``-> None`` counts as declared.
 
     Args:
         shape: The result's shape, with None for a length known only afterwards; or a list of

@@ -30,6 +30,16 @@ def test_a_bare_operator_runs_once_in_each_call_and_its_lengths_may_change():
     assert (function.statistics().compiles, function.statistics().host_steps) == (1, 2)
 
 
+@pytest.mark.parametrize("declared", [{}, {"shape": (), "dtype": np.float32}])
+def test_only_a_bare_operator_runs_again_when_the_kernels_give_it_other_arguments(declared):
+    seen, x = [], np.random.default_rng(0).standard_normal((50, 300), np.float32)
+    echo = nativert.op(**declared)(lambda rest: seen.append(rest) or rest)
+    function = nativert.jit(lambda x: echo((x - x.mean()).sum()))  # nothing but rounding error
+    first = function(x)
+    assert first == seen[-1] and len(seen) == len(set(seen)) <= (1 if declared else 2)
+    assert function(x) == pytest.approx(first, rel=2e-3)
+
+
 def test_a_bare_operator_in_a_loop_draws_what_the_plain_function_draws():
     draw = nativert.op(lambda generator, n: generator.random() + n)
 

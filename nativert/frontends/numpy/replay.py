@@ -1,7 +1,8 @@
 """Keeps an operator's effects from happening twice in the call that compiles.
 
 An operator that declares no results is run while compiling, to learn their dtypes and ranks. What
-it returned is kept, and the call that compiled is given that rather than running it again.
+it returned is kept, and the call that compiled is given that rather than running it again, provided
+that the kernels came to the same operands. Otherwise the result would answer another question.
 """
 
 from __future__ import annotations
