@@ -44,7 +44,8 @@ def test_sentences_are_pooled_without_their_padding(example, tmp_path, capsys):
     (tmp_path / "onnx").mkdir()
     table = np.float32([[-90, -90], [1, 0], [4, 3], [0, 1]])
     (tmp_path / "onnx/model.onnx").write_bytes(from_text(graph, table=table))
-    example("embed_sentences").main(["cat cat cat", "kitten", "bank"], tmp_path)
+    arguments = ["cat cat cat", "kitten", "bank", f"--folder={tmp_path}"]
+    example("embed_sentences").main(arguments, standalone_mode=False)
     assert capsys.readouterr().out.splitlines() == [
         " 0.80  cat cat cat  ->  kitten",
         " 0.80  kitten  ->  cat cat cat",
