@@ -15,7 +15,6 @@ from nativert.frontends.files import Storage
 from nativert.frontends.mutable import Mutable
 from nativert.frontends.nodes import MALFORMED, translating
 from nativert.frontends.pt2.archive import Archive
-from nativert.frontends.pt2.constraints import Constraints
 from nativert.frontends.pt2.control import as_array
 from nativert.frontends.pt2.interpreter import Scope
 from nativert.frontends.pt2.schema import Graph, Json, names_in, parse_graph
@@ -83,7 +82,7 @@ def _source(archive: Archive) -> Source:
     return Source(
         inputs=signature.inputs,
         outputs=signature.outputs,
-        function=_Program(graph, plans, signature, signature.constraints),
+        function=_Program(graph, plans, signature),
         metadata={"torch_version": program["torch_version"], **archive.extra_files()},
         weights=signature.weights,
         convention=signature.call,
@@ -99,7 +98,6 @@ class _Program:
     graph: Graph
     plans: Mapping[Graph, Plan]
     signature: Signature
-    constraints: Constraints
 
     def __call__(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         with translating(tracing.current().origin):
@@ -107,7 +105,7 @@ class _Program:
 
     def _run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> list[Array]:
         signature = self.signature
-        symbols = self.constraints.enforce(feeds)
+        symbols = signature.constraints.enforce(feeds)
         tensors: dict[str | Weight, Mutable] = {n: Mutable.of(x) for n, x in feeds.items()}
         for name, first in signature.state.items():
             tensors[first] = tensors.get(name) or Mutable.of(ops.weight(first))
@@ -119,7 +117,7 @@ class _Program:
                 return tensors[source]
             return source.value if source.value is None else _fixed(source.value)
 
-        scope = Scope(self.graph, self.plans, self.constraints, symbols)
+        scope = Scope(self.graph, self.plans, signature.constraints, symbols)
         values = scope.run([value(source) for source in signature.sources])
         results = {name: as_array(values[i]) for name, i in signature.results.items()}
         # A functional graph returns the new values that a plain one writes in place.

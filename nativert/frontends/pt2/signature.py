@@ -86,7 +86,7 @@ def read_signature(
     for kind, spec in map(variant, specs["input_specs"]):
         if kind == "tensor_constant":
             constant = weights[name := spec["tensor_constant_name"]]
-            if constant not in written and _count(constant) <= _SMALL_CONSTANT:
+            if constant not in written and math.prod(constant.shape) <= _SMALL_CONSTANT:
                 sources[spec["arg"]["name"]] = Fixed(weights.pop(name).read())
 
     feeds = {p: leaf for p, leaf in zip(paths, leaves, strict=True) if isinstance(leaf, str)}
@@ -104,10 +104,6 @@ def read_signature(
         state=state,
         mutated=frozenset(name for name in written if isinstance(name, str)),
     )
-
-
-def _count(weight: Weight) -> int:
-    return math.prod(weight.shape)
 
 
 def _unused(name: str, taken: Container[Any]) -> str:

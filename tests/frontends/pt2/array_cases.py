@@ -127,7 +127,7 @@ REDUCTIONS = Group(
         lambda x: (x.topk(2)[0], x.topk(2, 1, largest=False)[0], x.kthvalue(2)[0], x.median(2)[0]),
         lambda x: (x.nanmean(2), x[-1].trace()),
         lambda x: (torch.linalg.matrix_norm(x[-1]), torch.linalg.norm(x[-1], "fro")),
-        lambda x: (x.diff(), x.diff(2, 1, prepend=x[:, :1])),
+        lambda x: (x.diff(), x.diff(2, 1, prepend=x[:, :1]), x.diff(9)),
         lambda x: [torch.linalg.vector_norm(x, p, -1) for p in (0, 1, 2, 3, INF, -INF)],
         lambda x: (aten.norm(x, 1, [1]), F.normalize(x), torch.linalg.norm(x, dim=1)),
         lambda x: [torch.linalg.norm(x[0], p, (0, 1)) for p in (1, -INF)],

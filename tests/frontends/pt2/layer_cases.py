@@ -139,6 +139,9 @@ COMPLEX = Group(
         lambda a, b: torch.stft(
             a[0, 0], 4, 1, None, b[0, 0, :4], False, "reflect", True, False, True
         ),
+        lambda a, b: torch.stft(
+            a.flatten(1), 8, 2, 3, b[0, 0, :3], False, return_complex=True, align_to_window=True
+        ),
     ],
 )
 

@@ -206,3 +206,26 @@ def test_an_argument_name_that_is_not_text_is_refused():
 def test_a_tree_of_results_with_too_many_leaves_is_refused():
     with pytest.raises(ModelError, match="is damaged"):
         load(linear().archive("y", returned=container("builtins.tuple", [LEAF] * 2)))
+
+
+def one_call(target, **arguments):
+    builder = Builder()
+    builder.input("x", [BATCH, 4])
+    builder.call("y", "x", f"aten.{target}", self="x", **arguments)
+    return load(builder.archive("y"))(ones(2, 4))
+
+
+@pytest.mark.parametrize(
+    ("target", "arguments", "message"),
+    [
+        ("kthvalue.default", {"k": 0}, "no element of rank"),
+        ("tensor_split.sections", {"sections": 2**40}, "must give 1 parts"),
+    ],
+)
+def test_an_argument_that_does_not_fit_its_tensor_is_refused(target, arguments, message):
+    with pytest.raises(InputError, match=message):
+        one_call(target, **arguments)
+
+
+def test_differences_of_a_huge_order_are_empty():
+    assert one_call("diff.default", n=2**40).shape == (2, 0)

@@ -1,37 +1,7 @@
-"""Adapters from ATen's operators to `nativert.ops`. Importing a family registers it."""
+"""Adapters from ATen's operators to `nativert.ops`. Importing this package registers them all."""
 
-from nativert.frontends.pt2.aten import (
-    activations,
-    arranging,
-    complex_numbers,
-    creation,
-    indexing,
-    layers,
-    losses,
-    pointwise,
-    randomness,
-    recorded,
-    recurrent,
-    reductions,
-    sorting,
-    spatial,
-    views,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "arranging",
-    "complex_numbers",
-    "creation",
-    "indexing",
-    "layers",
-    "losses",
-    "pointwise",
-    "randomness",
-    "recorded",
-    "recurrent",
-    "reductions",
-    "sorting",
-    "spatial",
-    "views",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

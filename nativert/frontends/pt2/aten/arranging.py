@@ -8,7 +8,7 @@ from functools import reduce
 
 from nativert import ops
 from nativert.frontends.mutable import Mutable
-from nativert.frontends.pt2.aten.promotion import Dims, operand, with_axis
+from nativert.frontends.pt2.aten.promotion import Dims, Sizes, operand, with_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, aten
 from nativert.ir import sizes
 from nativert.ir.dtypes import INT64
@@ -16,8 +16,6 @@ from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import describe, specialise
 from nativert.ops import padding, sets
-
-Sizes = Sequence[Size]
 
 
 def _with_rank(x: Array, rank: int) -> Array:

@@ -1,23 +1,18 @@
-"""New tensors, copies and fills, and the operators that deal in numbers or assertions."""
+"""New tensors, copies and fills."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from nativert import ops
 from nativert.frontends.pt2 import numbers
-from nativert.frontends.pt2.aten.promotion import operand
+from nativert.frontends.pt2.aten.promotion import Sizes, operand
 from nativert.frontends.pt2.aten.registry import aten
 from nativert.ir import sizes
 from nativert.ir.dtypes import BOOL, FLOAT64, INT64, DType, is_float
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
 from nativert.ops.signal import cosine_window
-
-Sizes = Sequence[Size]
 
 
 def _filled(value: int, *names: str) -> None:
@@ -138,24 +133,19 @@ def blackman_window(length: Size, periodic: bool = True) -> Array:
     return _cosine_window(length, periodic, 0.42, 0.5, 0.08)
 
 
-def _above_diagonal(shape: Sizes) -> Array:
-    """How far each element of a matrix lies to the right of the diagonal."""
-    return ops.positions(shape[-2:], 1) - ops.positions(shape[-2:], 0)
-
-
 @aten("eye")
 def eye(n: Size, m: Size | None = None) -> Array:
-    return ops.equal(_above_diagonal([n, n if m is None else m]), 0)
+    return ops.equal(ops.diagonal_numbers([n, n if m is None else m]), 0)
 
 
 @aten("triu")
 def triu(x: Array, diagonal: Size = 0) -> Array:
-    return ops.where(_above_diagonal(x.shape) >= diagonal, x, 0)
+    return ops.where(ops.diagonal_numbers(x.shape) >= diagonal, x, 0)
 
 
 @aten("tril")
 def tril(x: Array, diagonal: Size = 0) -> Array:
-    return ops.where(_above_diagonal(x.shape) <= diagonal, x, 0)
+    return ops.where(ops.diagonal_numbers(x.shape) <= diagonal, x, 0)
 
 
 def triangle_indices(rows: Size, columns: Size, offset: int, *, is_upper: bool) -> list[Array]:
@@ -181,47 +171,3 @@ def one_hot(x: Array, num_classes: Size = -1) -> Array:
     (count,) = ops.as_sizes(ops.max(x) + 1) if num_classes == -1 else [num_classes]
     ops.check(ops.all((x >= 0) & (x < count)), "a class is negative, or not below num_classes")
     return ops.equal(ops.unsqueeze(x, -1), ops.iota(count))
-
-
-# Numbers and assertions
-
-
-@aten("sym_size.int")
-def sym_size(x: Array, dim: int) -> Size:
-    return x.shape[ops.one_axis(dim, x.ndim)]
-
-
-@aten("sym_numel")
-def sym_numel(x: Array) -> Size:
-    return x.size
-
-
-@aten("item _local_scalar_dense")
-def item(x: Array) -> Array:
-    return ops.cast(ops.reshape(x, ()), FLOAT64 if is_float(x.dtype) else INT64)
-
-
-@aten("_assert_scalar _assert_async")
-def assert_true(condition: Operand, assert_msg: str = "an assertion failed") -> None:
-    if isinstance(condition, Array):
-        ops.check(ops.cast(ops.reshape(condition, ()), BOOL), assert_msg)
-    else:
-        numbers.require(condition, assert_msg)
-
-
-@aten("sym_constrain_range")
-def constrain_range(size: Operand, min: int | None = None, max: int | None = None) -> None:
-    for compare, bound in (("ge", min), ("le", max)):
-        if bound is not None:
-            message = f"a value must lie between {min} and {max}"
-            numbers.require(numbers.OPERATORS[compare](size, bound), message)
-
-
-@aten("sym_constrain_range_for_size")
-def constrain_size(size: Operand, min: int | None = None, max: int | None = None) -> None:
-    constrain_range(size, min or 0, max)
-
-
-@aten("_assert_tensor_metadata")
-def assert_metadata(x: Array, size: Any = None, stride: Any = None) -> None:
-    """Export has recorded every type, and inputs are converted to theirs, so this always holds."""

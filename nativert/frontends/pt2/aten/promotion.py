@@ -13,6 +13,8 @@ from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
 
 Dims: TypeAlias = int | Sequence[int] | None
+Sizes: TypeAlias = Sequence[Size]
+Pair: TypeAlias = tuple[Array, Array]
 
 
 def _category(dtype: DType) -> int:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from nativert import ops
-from nativert.frontends.pt2.aten.promotion import operand
+from nativert.frontends.pt2.aten.promotion import Sizes, operand
 from nativert.frontends.pt2.aten.registry import aten
 from nativert.ir.dtypes import FLOAT64, INT64, DType, widened
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
 from nativert.ops import random
-
-Sizes = Sequence[Size]
 
 
 def _shape(like: Sizes | Array) -> Sizes:

@@ -6,16 +6,14 @@ import math
 
 from nativert import ops
 from nativert.frontends.pt2.aten.creation import triangle_indices
-from nativert.frontends.pt2.aten.promotion import Dims, operand, reduced, with_axis
+from nativert.frontends.pt2.aten.promotion import Dims, Pair, operand, reduced, with_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, WIDENED, aten
 from nativert.ir import sizes
 from nativert.ir.dtypes import BOOL, INT64
 from nativert.ir.graph import Array
-from nativert.ir.tracing import located
+from nativert.ir.tracing import can_guard, guard, located
 from nativert.ops.indexing import diagonal
 from nativert_executor.errors import UnsupportedError
-
-Pair = tuple[Array, Array]
 
 
 def _plain(names: str, operation: str) -> None:
@@ -199,11 +197,10 @@ def diff(
     x: Array, n: int = 1, dim: int = -1, prepend: Array | None = None, append: Array | None = None
 ) -> Array:
     x = ops.concat([part for part in (prepend, x, append) if part is not None], dim) if n else x
+    if n > 1 and can_guard(x.shape[dim]) and guard(x.shape[dim] <= n):
+        return ops.narrow(x, dim, 0, 0)
     for _ in range(n):
         length = sizes.maximum(x.shape[dim] - 1, 0)
-        later, earlier = (
-            ops.narrow(x, dim, x.shape[dim] - length, length),
-            ops.narrow(x, dim, 0, length),
-        )
+        later, earlier = (ops.narrow(x, dim, at, length) for at in (x.shape[dim] - length, 0))
         x = later ^ earlier if x.dtype == BOOL else later - earlier
     return x

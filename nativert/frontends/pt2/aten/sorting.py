@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from nativert import ops
-from nativert.frontends.pt2.aten.promotion import common, operand, with_axis
+from nativert.frontends.pt2.aten.promotion import Pair, common, operand, with_axis
 from nativert.frontends.pt2.aten.registry import aten
 from nativert.ir.dtypes import FLOAT64, INT64, is_float
 from nativert.ir.graph import Array, Operand
 from nativert.ir.sizes import Size
+from nativert.ir.tracing import describe
 from nativert.ops import sets
-
-Pair = tuple[Array, Array]
 
 
 @aten("sort")
@@ -31,6 +30,7 @@ def topk(x: Array, k: Size, dim: int = -1, largest: bool = True, sorted: bool = 
 
 @aten("kthvalue")
 def kthvalue(x: Array, k: Size, dim: int = -1, keepdim: bool = False) -> Pair:
+    ops.require(k >= 1, f"axis {dim} of {describe(x.shape)} has no element of rank {describe([k])}")
     values, places = (ops.narrow(y, dim, k - 1, 1) for y in topk(x, k, dim, largest=False))
     return (values, places) if keepdim else (ops.squeeze(values, dim), ops.squeeze(places, dim))
 

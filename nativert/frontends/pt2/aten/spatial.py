@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from nativert import ops
-from nativert.frontends.pt2.aten.promotion import per_axis
+from nativert.frontends.pt2.aten.promotion import Pair, Sizes, per_axis
 from nativert.frontends.pt2.aten.registry import PROMOTED, WIDENED, aten
 from nativert.ir.dtypes import FLOAT64, is_float
 from nativert.ir.graph import Array
@@ -16,8 +16,6 @@ from nativert.ops.pooling import Window
 from nativert.ops.transposed import convolve_transposed, fold_columns
 
 Ints = int | Sequence[int]
-Sizes = Sequence[Size]
-Pair = tuple[Array, Array]
 
 
 def _both_sides(padding: Size | Sizes, rank: int) -> list[tuple[Size, Size]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nativert import ops
 from nativert.frontends.mutable import Mutable
-from nativert.frontends.pt2.aten.promotion import Dims
+from nativert.frontends.pt2.aten.promotion import Dims, Sizes
 from nativert.frontends.pt2.aten.recorded import Recorded
 from nativert.frontends.pt2.aten.registry import VIEWED, aten
 from nativert.frontends.pt2.numbers import to_size
@@ -17,8 +17,7 @@ from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import can_guard, describe, guard, specialise
-
-Sizes = Sequence[Size]
+from nativert.ops.indexing import split_bounds
 
 
 @aten("alias detach lift_fresh contiguous resolve_conj resolve_neg positive", VIEWED)
@@ -182,8 +181,7 @@ def unfold(x: Mutable, dimension: int, size: Size, step: int) -> Mutable:
 
 @aten("split_with_sizes unsafe_split_with_sizes", VIEWED)
 def split_with_sizes(x: Mutable, split_sizes: Sizes, dim: int = 0) -> list[Mutable]:
-    ops.split(x.read(), split_sizes, dim)  # for its checks
-    return [x.narrow(dim, sizes.total(split_sizes[:i]), n) for i, n in enumerate(split_sizes)]
+    return [x.narrow(dim, *part) for part in split_bounds(x.shape, split_sizes, dim)]
 
 
 def _require_count(actual: Size, count: int, x: Mutable, dim: int) -> None:
@@ -205,15 +203,16 @@ def split(
 @aten("chunk unsafe_chunk", VIEWED)
 def chunk(x: Mutable, chunks: int, dim: int = 0, *, recorded: Recorded) -> list[Mutable]:
     if x.shape[dim] == 0:
-        return [x] * chunks
+        return [x] * recorded.results
     return split(x, sizes.ceil_divide(x.shape[dim], chunks), dim, recorded=recorded)
 
 
 @aten("tensor_split.sections tensor_split.indices", VIEWED)
 def tensor_split(
-    x: Mutable, sections: Size = 0, indices: Sizes = (), dim: int = 0
+    x: Mutable, sections: Size = 0, indices: Sizes = (), dim: int = 0, *, recorded: Recorded
 ) -> list[Mutable]:
     if count := specialise(sections):
+        _require_count(count, recorded.results, x, dim)
         each, spare = x.shape[dim] // count, x.shape[dim] % count
         return split_with_sizes(x, [each + (spare > i) for i in range(count)], dim)
     return [x.slice(dim, a, b) for a, b in zip([None, *indices], [*indices, None], strict=True)]
