@@ -25,7 +25,7 @@ from nativert.kernels.prefetching import NextRows
 from nativert.kernels.products import emit_product
 from nativert.kernels.sorting import emit_sort
 from nativert.passes.costs import picoseconds, typical, volume
-from nativert.passes.grouping import Group, cut, divisible_loops, weight_bytes
+from nativert.passes.grouping import Group, cut, divisible_loops, is_thin, weight_bytes
 from nativert.passes.reuse import share_scratch
 from nativert_executor.native.target import Target
 from nativert_executor.native.values import Value
@@ -183,7 +183,8 @@ def _several(kernel: Kernel, group: Group) -> Size:
     written = dict.fromkeys(owners.get(x.root, x) for x in group.writes)
     row_bytes = sizes.total(_row_length(x, rows) * x.dtype.itemsize for x in written) + 1
     most = (_SECOND_CACHE if products else _FIRST_CACHE) // row_bytes
-    most = sizes.maximum(most, 36) if any(weight_bytes(s) > 768 << 10 for s in products) else most
+    if any(weight_bytes(s) > 768 << 10 or is_thin(s) for s in products):
+        most = sizes.maximum(most, 36)  # each block reads the factors again, from further away
     most = sizes.minimum(most, 96 if products else 1024)
     blocks = _Blocks.of(length, multiple, most, shared=length == rows)
     scratch = {x: kernel.own_scratch(x, blocks.tallest * n) for x, n in widths.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from nativert.ir.broadcasting import as_array
 from nativert.ir.dtypes import BOOL, widened
 from nativert.ir.graph import Array, Operand
 from nativert.ops import reductions
@@ -59,7 +60,7 @@ def attention(
     wide = widened(query.dtype)
     scores = matmul(query, swap_axes(key, -1, -2), wide) * scale
     if mask is not None:
-        bias = where(mask, 0.0, -math.inf) if mask.dtype == BOOL else mask
+        bias = where(mask, as_array(0, wide), -math.inf) if mask.dtype == BOOL else mask
         scores = scores + cast(bias, wide)
     weights = softmax(scores, masked_rows_are_zero=masked_rows_are_zero)
     return cast(matmul(weights, value, wide), value.dtype)

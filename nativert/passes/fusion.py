@@ -135,7 +135,8 @@ def _free_nodes(nodes: list[Array], folded: set[Array]) -> set[Array]:
         if is_literal or node.primitive == "iota":
             depths[node] = 0
         elif node.operands and all(x in depths for x in node.operands) and node not in folded:
-            is_index = node.dtype in (INT64, BOOL) or uniform(node) is not None
+            is_choice = node.attributes.get("operation") == "where"  # such as a causal mask
+            is_index = node.dtype in (INT64, BOOL) or is_choice or uniform(node) is not None
             depth = 1 + max(depths[x] for x in node.operands)
             is_light = node.primitive in VIEWS or (node.primitive in POINTWISE and is_index)
             if is_light and depth < _DEEPEST // 2:

@@ -36,6 +36,7 @@ _CACHED_BYTES = 600_000
 """The weights that a group may go through for each few rows, and still find in its cache."""
 
 _MOST_STAGES = 40
+_THINNEST = 256
 
 
 @dataclass(eq=False)
@@ -126,6 +127,24 @@ def is_streamed(stage: Stage) -> bool:
     return sizes.known(rows >= 96) or (is_middle and weight_bytes(stage) <= _CACHED_BYTES)
 
 
+def is_thin(stage: Stage) -> bool:
+    """Whether it is a product like attention's: of two computed arrays, with one short side.
+
+    The long side of its rows then outweighs its factors, and grows with the square of the input.
+    """
+    if not isinstance(stage, Product) or any(x.storage.kind == "weight" for x in _factors(stage)):
+        return False
+    sides = (
+        sizes.product(c.extent for c in stage.depth) * stage.tiling.group,
+        stage.loops[-1].extent,
+    )
+    return any(sizes.known(side <= _THINNEST) for side in sides)
+
+
+def _factors(stage: Product) -> list[Load]:
+    return [x for x in stage.values[1:] if isinstance(x, Load)]
+
+
 def weight_bytes(stage: Stage) -> int:
     if not isinstance(stage, Product):
         return 0
@@ -134,7 +153,7 @@ def weight_bytes(stage: Stage) -> int:
 
 
 def _factor_bytes(stage: Stage) -> int:
-    return 0 if is_streamed(stage) else weight_bytes(stage)
+    return 0 if is_streamed(stage) or is_thin(stage) else weight_bytes(stage)
 
 
 def _can_group(stage: Stage) -> bool:
@@ -157,7 +176,7 @@ def _shared_rows(stages: list[Stage], first: Size, checker: _Rows) -> Size | Non
             continue
         if any(is_streamed(stage) and stage.loops[0].extent != rows for stage in stages):
             return None
-        if any(_row_time(stage, rows) > _SLOWEST_ROW for stage in stages if not is_streamed(stage)):
+        if any(_is_too_coarse(stage, rows) for stage in stages):
             return None
         touched = [_roots(stage.reads) | _roots(stage.writes) for stage in stages]
         shared = [root for root in written if sum(root in roots for roots in touched) > 1]
@@ -166,8 +185,10 @@ def _shared_rows(stages: list[Stage], first: Size, checker: _Rows) -> Size | Non
     return None
 
 
-def _row_time(stage: Stage, rows: Size) -> int:
-    return typical(picoseconds(stage)) // max(typical(rows), 1)
+def _is_too_coarse(stage: Stage, rows: Size) -> bool:
+    if is_streamed(stage) or (is_thin(stage) and typical(rows) >= 256):
+        return False
+    return typical(picoseconds(stage)) // max(typical(rows), 1) > _SLOWEST_ROW
 
 
 def group(stages: Sequence[Stage], *, fuse: bool) -> list[Group]:

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from nativert import ops
+from nativert_executor import Executor
 from tests.native import check, normal, weight
 
 
@@ -86,6 +87,18 @@ def test_attention_is_one_kernel_after_the_keys_are_packed():
 
     program = check(function, *feeds(2, 9), axes=["bs.", "bs"], then=[feeds(1, 1), feeds(3, 131)])
     assert len(program.steps) == 2
+
+
+@pytest.mark.parametrize("axes", ["...", ".s."])
+def test_long_causal_attention_stores_no_square_array(axes):
+    def function(x):
+        square = (x.shape[1],) * 2
+        return ops.attention(x, x, x, ops.positions(square, 1) <= ops.positions(square, 0), 0.1)
+
+    x = normal(2, 1500, 64)
+    executor = Executor(check(function, x, axes=[axes]), threads=2)
+    executor.reserve(x)
+    assert 0 < executor.statistics().arena_bytes < 1500 * 1500 * 4 // 2
 
 
 @pytest.mark.parametrize(
