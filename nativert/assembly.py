@@ -228,15 +228,14 @@ def _reads(item: Item) -> list[Storage]:
     """What a step needs from earlier ones."""
     if isinstance(item, Control):
         return [*item.reads]
-    needed, made = dict[Storage, None](), set[Storage]()
+    needed, made, begun = dict[Storage, None](), set[Storage](), set[Storage]()
     for stage in item.stages:
         loads = [*stage.reads, *(stage.writes if isinstance(stage, Scatter) else ())]
-        needed |= {x.storage: None for x in loads if x.storage not in made}
-        for target in stage.writes:
-            storage: Storage | None = target.storage
-            while storage is not None:
-                made.add(storage)
-                storage = storage.parent
+        for x in (load.storage for load in loads):
+            if x not in begun and made.isdisjoint(x.lineage):
+                needed[x] = None
+        made.update(target.storage for target in stage.writes)
+        begun.update(x for target in stage.writes for x in target.storage.lineage)
     return [x for x in needed if x.root not in item.private]
 
 

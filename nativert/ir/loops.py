@@ -54,6 +54,11 @@ class Storage:
         return self if self.parent is None else self.parent.root
 
     @property
+    def lineage(self) -> list[Storage]:
+        """Itself, and each storage that it lies in."""
+        return [self] if self.parent is None else [self, *self.parent.lineage]
+
+    @property
     def size(self) -> Size:
         return sizes.product(self.shape)
 

@@ -177,3 +177,16 @@ def test_debug_mode_does_not_carry_a_concatenation_that_its_own_step_reads():
 def test_a_convolution_cannot_pad_its_channels():
     with pytest.raises(InputError, match="padded on 2 axes"):
         traced(lambda x: ops.convolve(x, x, padding=[(-1, -1)] * 2), [normal(1, 4, 6)])
+
+
+def test_a_loop_state_that_one_kernel_makes_and_then_copies_is_not_live_before():
+    def body(_, i, a, b):
+        (place,) = ops.as_sizes(i % 2)
+        parts = [ops.narrow(a * 2, 0, 0, place), a, ops.narrow(a * 2, 0, place, 1 - place)]
+        peak = ops.max(ops.concat(parts, 0), 0, keepdims=True)
+        return [i < 2, i + 1, peak, ops.cast(peak, b.dtype)]
+
+    def function(a, b):
+        return ops.repeat(body, [ops.constant(True), ops.constant(0), a, b])[3]
+
+    check(function, np.int64([3]), normal(1), in_place=False)
