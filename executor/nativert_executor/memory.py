@@ -1,10 +1,12 @@
-"""Raw memory: mappings for arenas, aligned weights, and the random counter."""
+"""Raw memory: mappings for arenas and weights, and the random counter."""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
 import os
+import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -17,7 +19,7 @@ from nativert_executor.program import ALIGNMENT
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 def address_of(array: NDArray[Any]) -> int:
@@ -42,14 +44,48 @@ def anonymous(size: int) -> mmap.mmap:
 
 def mapped(size: int) -> Bytes:
     """Memory that goes back to the system with its last view, which ``malloc`` does not promise."""
-    slack = _HUGE_PAGE if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE") else 0
-    mapping = anonymous(size + slack)
-    memory = np.frombuffer(mapping, np.uint8)
-    start = -address_of(memory) % slack if slack else 0
-    if slack:
-        with suppress(OSError):  # the kernel may have been built without huge pages
-            mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
-    return memory[start : start + size]
+    return part_of(*_in_huge_pages(size), size)
+
+
+def part_of(mapping: mmap.mmap, start: int, size: int) -> Bytes:
+    """An array of its own: NumPy makes it the ``base`` of all its views, as it would no slice."""
+    return np.frombuffer(mapping, np.uint8, size, start)
+
+
+def _in_huge_pages(size: int) -> tuple[mmap.mmap, int]:
+    """A mapping, and where in it to start."""
+    if size < HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return anonymous(size), 0
+    mapping = anonymous(size + HUGE_PAGE)
+    start = -address_of(np.frombuffer(mapping, np.uint8)) % HUGE_PAGE
+    with suppress(OSError):  # the kernel may have been built without huge pages
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % HUGE_PAGE)
+    return mapping, start
+
+
+class Slab:
+    """Aligned parts of one mapping, so that small ones too can lie in huge pages.
+
+    Each part's pages go back to the system with its last view, whichever others live on.
+    """
+
+    def __init__(self, sizes: Iterable[int]) -> None:
+        """Has room for parts of these sizes. What is not taken is never touched."""
+        self._mapping, self._next = _in_huge_pages(sum(size + ALIGNMENT for size in sizes))
+
+    def take(self, size: int) -> Bytes:
+        start, end = self._next, self._next + size
+        self._next = end + -end % ALIGNMENT
+        part = part_of(self._mapping, start, size)
+        first, last = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+        if first < last:
+            weakref.finalize(part, _discard, self._mapping, first, last - first).atexit = False
+        return part
+
+
+def _discard(mapping: mmap.mmap, start: int, size: int) -> None:
+    with suppress(OSError):  # the process may have locked its pages
+        mapping.madvise(mmap.MADV_DONTNEED, start, size)
 
 
 def aligned(array: NDArray[Any]) -> NDArray[Any]:

@@ -24,17 +24,16 @@ from typing import TypeAlias
 import numpy as np
 
 from nativert.cache.folder import Folder, checked, key, verified, write_all
-from nativert_executor.memory import Bytes
+from nativert_executor.memory import HUGE_PAGE, Bytes, part_of
 from nativert_executor.program import ALIGNMENT
 
 Index: TypeAlias = dict[str, tuple[int, int]]
 """The start and end of each weight, by the hash of its bytes."""
 
-HUGE_PAGE = 2 << 20
 _SEAL = 10**18
 _TRAILER = 8  # bytes that give the length of the index
 
-_mapped: weakref.WeakValueDictionary[tuple[int, int], Bytes] = weakref.WeakValueDictionary()
+_mapped: weakref.WeakValueDictionary[tuple[int, int], mmap.mmap] = weakref.WeakValueDictionary()
 
 
 def hash_of(pieces: Iterable[Bytes]) -> str:
@@ -92,12 +91,11 @@ def _seal(file: FileIO) -> None:
 
 def _map(file: FileIO, index: Index) -> dict[str, Bytes]:
     status = os.fstat(file.fileno())
-    if (memory := _mapped.get((status.st_dev, status.st_ino))) is None:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if (mapping := _mapped.get(identity := (status.st_dev, status.st_ino))) is None:
+        mapping = _mapped[identity] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with suppress(OSError, AttributeError):  # only Linux has it, and only if so built
             mapping.madvise(mmap.MADV_HUGEPAGE)
-        memory = _mapped[status.st_dev, status.st_ino] = np.frombuffer(mapping, np.uint8)
-    return {digest: memory[start:end] for digest, (start, end) in index.items()}
+    return {digest: part_of(mapping, start, end - start) for digest, (start, end) in index.items()}
 
 
 class Writer(ExitStack):

@@ -7,23 +7,22 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from nativert.cache import packs
 from nativert.cache.folder import Folder
 from nativert.ir.dtypes import Data, DType
-from nativert_executor.memory import Bytes, bytes_of, mapped
-from nativert_executor.program import ALIGNMENT
+from nativert_executor.memory import Bytes, Slab, bytes_of
 
 LEAST_PACK = 1 << 20
 """A Program with fewer bytes of weights than this is not worth a mapping."""
 
 _PIECE = 16 << 20
 
-_held: weakref.WeakValueDictionary[tuple[str, DType, tuple[int, ...]], Data]
-_held = weakref.WeakValueDictionary()
-_digests: dict[int, str] = {}  # of the held arrays, by id
+_held: weakref.WeakValueDictionary[str, Bytes] = weakref.WeakValueDictionary()
+_digests: dict[int, str] = {}  # of the held bytes, by id
 
 
 @dataclass(frozen=True)
@@ -65,31 +64,34 @@ def keep(weights: Sequence[Pending], folder: Folder | None = None) -> list[Data]
 
 def digest_of(array: Data) -> str:
     """The hash of an array's bytes in row-major order."""
-    return _digests.get(id(array)) or packs.hash_of(_pieces(array))
+    base: Any = array.base
+    if (known := _digests.get(id(base))) and array.flags.c_contiguous and array.nbytes == base.size:
+        return known
+    return packs.hash_of(_pieces(array))
 
 
 def hold(digest: str, dtype: DType, shape: tuple[int, ...], memory: Bytes) -> Data:
-    """The process's one array with that content, which is in ``memory`` if it has none yet."""
-    array: Data = np.ndarray(shape, dtype, memory)
-    array.flags.writeable = False
-    if (found := _held.setdefault((digest, dtype, shape), array)) is array:
-        _digests[id(array)] = digest
-        weakref.finalize(array, _digests.pop, id(array)).atexit = False
-    return found
+    """An array on the process's one copy of that content, which is ``memory`` if it has none yet.
+
+    The array itself is new, so what refers weakly to one model's weights ends with that model.
+    """
+    memory.flags.writeable = False
+    if (found := _held.get(digest)) is None:
+        found = _held[digest] = memory
+        _digests[id(memory)] = digest
+        weakref.finalize(memory, _digests.pop, id(memory), None).atexit = False
+    return np.ndarray(shape, dtype, found)
 
 
 def _in_memory(weights: Sequence[Pending]) -> list[Data]:
-    # One block, so that it can lie in huge pages. What is not needed of it is never touched.
-    free = mapped(sum(weight.nbytes + ALIGNMENT for weight in weights) + ALIGNMENT)
-    arrays = []
+    slab, arrays = Slab(weight.nbytes for weight in weights), []
     for weight in weights:
         value = weight.value()
         digest = digest_of(value)
-        if (array := _held.get((digest, weight.dtype, weight.shape))) is None:
-            np.ndarray(weight.shape, weight.dtype, free)[...] = value
-            array = hold(digest, weight.dtype, weight.shape, free)
-            free = free[weight.nbytes + -weight.nbytes % ALIGNMENT :]
-        arrays.append(array)
+        if (memory := _held.get(digest)) is None:
+            memory = slab.take(weight.nbytes)
+            np.ndarray(weight.shape, weight.dtype, memory)[...] = value
+        arrays.append(hold(digest, weight.dtype, weight.shape, memory))
         del value
     return arrays
 

@@ -1,7 +1,11 @@
 """Equal packed weights are held once, in memory and on disk."""
 
+import gc
+import weakref
+
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 
 import nativert
@@ -48,7 +52,36 @@ def test_weights_come_back_aligned_and_in_order(on_disk, monkeypatch):
         np.testing.assert_array_equal(array, original, strict=True)
         assert array.flags.c_contiguous and not array.flags.writeable
         assert array.ctypes.data % 64 == 0
-    assert kept[1] is kept[5]
+    assert kept[1].ctypes.data == kept[5].ctypes.data
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_a_closed_models_arrays_go_though_another_has_their_content(path, cache):
+    staying, leaving = (nativert.load(path, cache=cache, warmup={"x": X}) for _ in range(2))
+    expected, arrays = leaving(X), list(map(weakref.ref, largest_weights(leaving)))
+    leaving.close()
+    gc.collect()
+    assert [array() for array in arrays] == [None]
+    np.testing.assert_array_equal(staying(X), expected)
+
+
+def test_a_weight_that_lives_on_does_not_keep_its_neighbours_memory():
+    given = [normal(3000), np.broadcast_to(np.float32(7), 8 << 20), normal(5000)]
+    first, large, last = keep([Pending.of(array) for array in given])
+    view = large[1:-1].view(np.int32)
+    del large
+    assert (view.view(np.float32).min(), view.view(np.float32).max()) == (7, 7)
+    before = psutil.Process().memory_info().rss
+    del view
+    assert psutil.Process().memory_info().rss < before - (24 << 20)
+    np.testing.assert_array_equal(first, given[0])
+    np.testing.assert_array_equal(last, given[2])
+
+
+def test_a_part_or_another_order_of_a_held_weight_is_a_weight_of_its_own():
+    (held,) = keep([Pending.of(normal(6, 6))])
+    for view in held.T, held[:3], held[::-1], held.view(np.int32):
+        np.testing.assert_array_equal(keep([Pending.of(view)])[0], view, strict=True)
 
 
 def test_an_entry_keeps_values_that_compare_equal_apart():
