@@ -9,23 +9,35 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import click
 import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 _VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx.json"
 _TEXT = "Hello there. The quick brown fox jumps over the lazy dog, twice!"
-# magika takes variances as differences of squares. For a short file, which is mostly padding,
-# the order of a sum then moves its probabilities by as much as 2%.
-_SCORE_ERROR = 1e-3
+_SCORE_ERROR = 1e-4
 _AUDIO_ERROR = 1e-3
 
 
-def answers(
-    zoo: Path, files: list[Path], *, stand_in: bool
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """magika's labels and scores, and piper's audio with its noise at zero."""
+@dataclass(frozen=True)
+class Answers:
+    """What magika fed its model, got back and concluded, and piper's audio without noise."""
+
+    features: np.ndarray
+    scores: np.ndarray
+    labels: list[str]
+    audio: np.ndarray
+
+
+def answers(zoo: Path, files: list[Path], *, stand_in: bool) -> Answers:
+    """Runs both packages on one of the two runtimes."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if stand_in:
         import nativert.onnxruntime
@@ -33,16 +45,54 @@ def answers(
         sys.modules["onnxruntime"] = nativert.onnxruntime
     from huggingface_hub import hf_hub_download
     from magika import Magika
+    from onnxruntime import InferenceSession
     from piper import PiperVoice, SynthesisConfig
 
-    results = Magika().identify_paths(files)
+    run, calls = InferenceSession.run, []
+
+    def recorded(session: Any, names: list[str], feeds: dict[str, Any]) -> Any:
+        outputs = run(session, names, feeds)
+        calls.append((np.array(feeds["bytes"], np.int32), outputs[0]))
+        return outputs
+
+    with mock.patch.object(InferenceSession, "run", recorded):
+        labels = [str(result.output.label) for result in Magika().identify_paths(files)]
+    features, scores = map(np.concatenate, zip(*calls, strict=True))
     voice = PiperVoice.load(zoo / "piper.onnx", hf_hub_download(*_VOICE))
     chunks = voice.synthesize(_TEXT, SynthesisConfig(noise_scale=0, noise_w_scale=0))
-    return (
-        [str(result.output.label) for result in results],
-        np.array([result.score for result in results]),
-        np.concatenate([chunk.audio_float_array for chunk in chunks]),
-    )
+    audio = np.concatenate([chunk.audio_float_array for chunk in chunks])
+    return Answers(features, scores, labels, audio)
+
+
+def _in_numpy(path: Path, features: np.ndarray, real: int) -> np.ndarray:
+    """magika's scores by onnx's reference, with the element type ``real`` for every float."""
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT:
+            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(real))
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for node in model.graph.node:
+        if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT:
+            node.attribute[0].i = real
+    evaluator: Any = ReferenceEvaluator(model)
+    return np.concatenate([evaluator.run(None, {"bytes": row[None]})[0] for row in features])
+
+
+def _scores_are_right(path: Path, ours: Answers, theirs: Answers) -> bool:
+    """Compares each file's scores with float64's.
+
+    magika takes variances as differences of squares, which cancel for a short file that is mostly
+    padding. No float32 runtime is near there, so ours may be twice as far as the worse of two.
+    """
+    exact = _in_numpy(path, theirs.features, TensorProto.DOUBLE)
+    plain = _in_numpy(path, theirs.features, TensorProto.FLOAT)
+    scores = {"nativert": ours.scores, "onnxruntime": theirs.scores, "NumPy in float32": plain}
+    errors = {name: np.array(list(map(_error, x, exact))) for name, x in scores.items()}
+    for name, each in errors.items():
+        figures = f"median {np.median(each):.1e}, worst {each.max():.1e}"
+        click.echo(f"magika: error of {name} against float64: {figures}")
+    own, *others = errors.values()
+    return bool(np.all(own <= np.maximum(_SCORE_ERROR, 2 * np.maximum(*others))))
 
 
 def _error(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -61,13 +111,14 @@ def main(zoo: Path) -> None:
     # A package binds its runtime when it is imported, so each runtime needs a new process.
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        runs = [pool.submit(answers, zoo, files, stand_in=ours) for ours in (True, False)]
-        (labels, scores, audio), expected = (run.result() for run in runs)
-    same = sum(a == b for a, b in zip(labels, expected[0], strict=True))
-    score_error, audio_error = _error(scores, expected[1]), _error(audio, expected[2])
-    click.echo(f"magika: {same} of {len(files)} labels agree; scores differ by {score_error:.1e}")
-    click.echo(f"piper: {len(audio)} samples differ by {audio_error:.1e}")
-    if not (same == len(files) and score_error <= _SCORE_ERROR and audio_error <= _AUDIO_ERROR):
+        runs = [pool.submit(answers, zoo, files, stand_in=choice) for choice in (True, False)]
+        ours, theirs = (run.result() for run in runs)
+    same = sum(a == b for a, b in zip(ours.labels, theirs.labels, strict=True))
+    click.echo(f"magika: {same} of {len(files)} labels agree")
+    scores_are_right = _scores_are_right(zoo / "magika.onnx", ours, theirs)
+    audio_error = _error(ours.audio, theirs.audio)
+    click.echo(f"piper: {len(ours.audio)} samples differ by {audio_error:.1e}")
+    if not (same == len(files) and scores_are_right and audio_error <= _AUDIO_ERROR):
         sys.exit(1)
 
 
