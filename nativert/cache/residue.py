@@ -7,17 +7,26 @@ import mmap
 import sys
 from contextlib import suppress
 
+_libc = ctypes.CDLL(None)
 
-def release_compiler_memory() -> None:
-    """Trims the heap, and lets go of LLVM's pages. A later compilation faults them in again."""
+
+def release_heap() -> None:
+    """Gives back the free pages of ``malloc``'s heaps.
+
+    glibc has a heap for each of many threads. Each would keep the megabytes of the largest
+    compilation that ever ran there, so a server would seem to leak until all had had their turn.
+    """
+    with suppress(AttributeError):  # only glibc has it
+        _libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def release_llvm() -> None:
+    """Lets go of LLVM's pages. A later compilation faults them in again."""
     if sys.platform != "linux":
         return
-    libc = ctypes.CDLL(None)
-    with suppress(AttributeError):  # only glibc has it
-        libc.malloc_trim(ctypes.c_size_t(0))
     with suppress(OSError):
         for start, end in _unwritten("libllvmlite"):
-            libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 def _unwritten(library: str) -> list[tuple[int, int]]:

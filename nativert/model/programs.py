@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nativert.cache.folder import Folder
+from nativert.cache.residue import release_heap
 from nativert.cache.shelf import load_driver
 from nativert.model.compiling import Recipe, compile_request, refuse_baked
 from nativert.model.forking import postponing_forks
@@ -185,6 +186,8 @@ class Programs(ForkSafe):
         self.variants = tuple(sorted(kept, key=lambda each: -len(each.recipe.batched)))
         self._compiles += not recipe.is_cached
         self._cache_hits += recipe.is_cached
+        if not recipe.is_cached:
+            release_heap()
         made = "came from the cache" if recipe.is_cached else "compiled"
         logger.info("%s %s in %.2f s: %s", self.name, made, time.perf_counter() - start, reason)
         if self.is_closed:
@@ -217,6 +220,7 @@ class Programs(ForkSafe):
                 else:
                     self._retire(variant)
             self.replaced = replaced
+        release_heap()
 
     def statistics(self) -> Statistics:
         variants = sorted(self.variants, key=lambda variant: variant.used)

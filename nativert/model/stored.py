@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nativert.cache.residue import release_compiler_memory
+from nativert.cache.residue import release_llvm
 from nativert.cache.weights import LEAST_PACK
 from nativert.ir.dtypes import Data
 from nativert.model.compiling import Recipe, compile_request, compile_traced, refuse_baked
@@ -53,7 +53,7 @@ class Stored:
             shapes = tuple(getattr(argument, "shape", ()) for argument in arguments)
             self.shelf.save(purpose, program, (shapes, recipe.batched, recipe.is_pure))
         if sum(weight.nbytes for weight in program.weights) >= LEAST_PACK:
-            release_compiler_memory()
+            release_llvm()
         return program, recipe, arguments
 
     def _find(self, purpose: object, arguments: Sequence[Any]) -> tuple[Program, Recipe] | None:
