@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
@@ -91,6 +91,7 @@ class Executor:
             memory_limit=memory_limit,
         )
         self._try, self._try_briefly = self.entry(), self.entry(brief=True)
+        self._try_into = self.entry(range(len(program.inputs)), range(len(program.outputs)))
 
     @property
     def program(self) -> Program:
@@ -122,8 +123,8 @@ class Executor:
 
     def entry(
         self,
-        inputs: Sequence[str] | None = None,
-        outputs: Sequence[str] | None = None,
+        inputs: Sequence[Hashable] | None = None,
+        outputs: Sequence[Hashable] | None = None,
         *,
         single: bool = False,
         brief: bool = False,
@@ -135,7 +136,8 @@ class Executor:
 
         Args:
             inputs: If given, it takes one dict with exactly these keys, in place of the arrays.
-            outputs: If given, it returns a dict with these keys, in place of a tuple.
+            outputs: If given, it returns a dict with these keys, in place of a tuple. With
+                ``inputs`` too, it may then be given a second dict, of arrays to write into.
             single: Whether it returns the one output itself.
             brief: Whether it declines runs that would hold up an event loop.
         """
@@ -154,6 +156,14 @@ class Executor:
             outputs: Outputs | None = self._try(*arrays)
             if outputs is not None:
                 return outputs
+        elif (
+            cancellation is None
+            and out is not None
+            and len(out) == len(self._schedule.output_places)
+        ):
+            found = self._try_into(dict(enumerate(arrays)), dict(enumerate(out)))
+            if found is not None:
+                return tuple(found.values())
         return self._run_here(self._sizer.admit(arrays), arrays, out, cancellation)
 
     async def run_async(self, *arrays: Any, out: Out | None = None) -> Outputs:

@@ -48,7 +48,7 @@ class Frame:
             if buffer.kind == "counter":
                 self.table[index] = address_of(counter.array)
         self.weights: Weights | None = None
-        self._weight_spans = np.empty((2, 0), np.int64)
+        self._weight_spans = np.empty((0, 2), np.int64)
         self._placed: Plan | None = None
         self._used = (0, 0, time.monotonic())
 
@@ -70,12 +70,14 @@ class Frame:
             if buffer.kind == "weight":
                 self.table[index] = address_of(weights[buffer.index])
         spans = [(address_of(weight), weight.nbytes) for weight in weights]
-        self._weight_spans = np.array(spans, np.int64).reshape(-1, 2).cumsum(axis=1).T
+        self._weight_spans = np.array(spans, np.int64).reshape(-1, 2).cumsum(axis=1)
+        self.record.weight_spans = address_of(self._weight_spans)
+        self.record.weight_count = len(weights)
         self.weights = weights
 
     def overlaps_weights(self, array: NDArray[Any]) -> bool:
         """Whether a contiguous array shares memory with a weight."""
-        (starts, ends), start = self._weight_spans, address_of(array)
+        (starts, ends), start = self._weight_spans.T, address_of(array)
         return bool((np.maximum(starts, start) < np.minimum(ends, start + array.nbytes)).any())
 
     def resize(self, sizing: Sizing) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from ctypes import addressof
 from dataclasses import dataclass
 from typing import Any
@@ -50,13 +50,15 @@ class Launcher:
         tensors = [program.tensors[port.tensor] for port in program.inputs + program.outputs]
         for port, tensor in zip(ports, tensors, strict=True):
             port.dtype, port.rank, port.slot = id(tensor.dtype), len(tensor.shape), tensor.buffer
+            port.itemsize, port.flags = tensor.dtype.itemsize, _C_CONTIGUOUS | _ALIGNED
         for port, given in zip(self._inputs, program.inputs, strict=True):
-            port.flags = _C_CONTIGUOUS | _ALIGNED | (_WRITEABLE if given.written else 0)
+            port.flags |= _WRITEABLE if given.written else 0
             if given.value:
                 port.value = address_of(np.frombuffer(given.value, np.uint8))
                 port.length = len(given.value)
         for port, place in zip(self._outputs, schedule.output_places, strict=True):
             port.shape = place
+            port.flags |= _WRITEABLE
         self.record = records.Launcher(
             pool=runtime().pool_address,
             seats=addressof(workspace.record),
@@ -78,8 +80,8 @@ class Launcher:
 
     def entry(
         self,
-        inputs: Sequence[str] | None,
-        outputs: Sequence[str] | None,
+        inputs: Sequence[Hashable] | None,
+        outputs: Sequence[Hashable] | None,
         *,
         single: bool,
         brief: bool,
@@ -87,12 +89,9 @@ class Launcher:
     ) -> Callable[..., Any]:
         """A built-in function, which keeps alive all that it reads."""
         schedule, count = self._schedule, len(self._outputs)
-        for kind, names, needed in (
-            ("input", inputs, self._inputs),
-            ("output", outputs, range(count)),
-        ):
-            if names is not None and len(set(names)) != len(needed):
-                raise ValueError(f"there must be {len(needed)} distinct {kind} names; got {names}")
+        for kind, names, needed in ("input", inputs, len(self._inputs)), ("output", outputs, count):
+            if names is not None and len(set(names)) != needed:
+                raise ValueError(f"there must be {needed} distinct {kind} names; got {names}")
         if single and (count != 1 or outputs is not None):
             raise ValueError(f"single=True needs one output and no names; there are {count}")
 

@@ -76,11 +76,9 @@ class Model(ABC):
             outputs: The names of the tensors to compute. By default, the model's outputs.
             out: Arrays to write some of the outputs into, by name.
         """
-        if out is None:
-            result: dict[str, Any] | None
-            result = self._entries.run(feeds) if outputs is None else None
-            if result is not None or (result := self._other_run(feeds, outputs)) is not None:
-                return result
+        result: dict[str, Any] | None = self._entries.run(feeds, out) if outputs is None else None
+        if result is not None or (result := self._other_run(feeds, outputs, out)) is not None:
+            return result
         return self._serve(self._run_request(feeds, outputs), out)  # type: ignore[no-any-return]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -102,11 +100,11 @@ class Model(ABC):
         Nothing is written after this has raised. Raises `OverloadedError` past ``max_queue``.
         """
         result: dict[str, Any] | None = None
-        if (variant := self._brief) is not None and out is None:
+        if (variant := self._brief) is not None:
             await checkpoint()
             if outputs is None or _same_names(outputs, variant):
                 entries = variant.brief_entries
-                result = entries.run(feeds) if outputs or entries.is_default else None
+                result = entries.run(feeds, out) if outputs or entries.is_default else None
         if result is None:
             result = await self._serve_async(self._run_request(feeds, outputs), out)
         return result
@@ -119,10 +117,10 @@ class Model(ABC):
                 return result
         return await self._serve_async(self._call_request(args, kwargs), None)
 
-    def _other_run(self, feeds: Feeds, outputs: Names) -> dict[str, Any] | None:
+    def _other_run(self, feeds: Feeds, outputs: Names, out: Out) -> dict[str, Any] | None:
         for variant in self._programs.variants:
             if variant.entries.is_default if outputs is None else _same_names(outputs, variant):
-                result: dict[str, Any] | None = variant.entries.run(feeds)
+                result: dict[str, Any] | None = variant.entries.run(feeds, out)
                 if result is not None:
                     self._note_use(variant)
                     return result

@@ -35,12 +35,12 @@ def decline(*_: Any) -> None:
 class Entries:
     """Functions that make a steady call from unchecked arguments, or do nothing and give None.
 
-    They are best taken straight from `Executor.entry`. ``run`` is given the feeds, ``positional``
-    the arguments of a call that has no keywords, and ``named`` the dict of one that has only those.
-    ``is_default`` says that ``run`` gives the outputs that a caller gets without naming any.
+    They are best taken straight from `Executor.entry`. ``run`` is given the feeds and ``out``,
+    ``positional`` the arguments of a call that has no keywords, and ``named`` the dict of one that
+    has only those. ``is_default`` says that ``run`` gives the outputs that come without naming any.
     """
 
-    run: Callable[[Any], Any] = decline
+    run: Callable[[Any, Any], Any] = decline
     positional: Callable[..., Any] = decline
     named: Callable[[dict[str, Any]], Any] = decline
     is_default: bool = True

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nativert_executor import ExecutionError, Executor, driver_code
+from nativert_executor import ExecutionError, Executor, InputError, driver_code
+from nativert_executor.memory import aligned
 from nativert_executor.native.records import LAUNCHES
-from tests.executor.programs import SLOW, chain, chained, settle, values
+from tests.executor.programs import SLOW, Sketch, chain, chained, settle, values
 
 
 @pytest.fixture
@@ -42,6 +43,52 @@ def test_whatever_differs_is_declined(executor):
     assert [by_name(feeds) for feeds in (x, {}, {"y": x}, {"x": x, "y": x})] == [None] * 4
 
 
+def test_buffers_are_written_natively(executor):
+    x, entry = values(8), executor.entry(["x"], ["y"])
+    first, second = np.zeros((2, 8), np.float32)
+    before = executor.statistics().native_runs
+    assert entry({"x": x}, {"y": first})["y"] is first
+    assert executor.run(x, out=[second])[0] is second
+    fresh = [entry({"x": x}, none)["y"] for none in (None, {}, {"y": None})]
+    assert_array_equal([first, second, *fresh], [chained(x)] * 5)
+    assert executor.statistics().native_runs == before + 5
+
+
+def test_a_buffer_that_does_not_suit_is_left_to_pythons_errors(executor):
+    x, entry, frozen = values(8), executor.entry(["x"], ["y"]), values(8)
+    frozen.flags.writeable = False
+    unaligned = np.frombuffer(bytearray(33), np.float32, offset=1)
+    shapes = [values(7), values(9), values((8, 1)), values(16)[::2]]
+    for bad in [*shapes, frozen, unaligned, x, x.astype(">f4"), np.zeros(8), x.tolist(), 1.0]:
+        references = sys.getrefcount(bad)
+        assert entry({"x": x}, {"y": bad}) is None
+        assert sys.getrefcount(bad) == references
+        with pytest.raises(InputError, match="the buffer for output 'y'"):
+            executor.run(x, out=[bad])
+    for bad in {"z": values(8)}, {"y": values(8), "z": None}, [values(8)], values(8):
+        assert entry({"x": x}, bad) is None
+    assert executor.entry(["x"])({"x": x}, {}) is None
+    with pytest.raises(InputError, match="each of 1 outputs"):
+        executor.run(x, out=[])
+
+
+def test_a_buffer_may_touch_but_not_overlap_an_input_a_weight_or_another_buffer():
+    s, memory = Sketch(), aligned(values(80))
+    x, weight = s.input("x"), s.weight(0)
+    s.weights[0] = memory[48:49]
+    s.kernel("scale", x, weight, s.output("y"))
+    s.kernel("add", x, x, s.output("z"))
+    executor, x, z = Executor(s.finish(), debug=False), memory[8:16], memory[28:36]
+    settle(executor, x)
+    entry = executor.entry(["x"], ["y", "z"])
+    for start in range(72):
+        y = memory[start : start + 8]
+        is_apart = not any(np.shares_memory(y, other) for other in (x, z, s.weights[0]))
+        assert (entry({"x": x}, {"y": y, "z": z}) is not None) == is_apart
+        if is_apart:
+            assert_array_equal((y, z), (x * memory[48], x + x))
+
+
 def test_a_brief_entry_declines_a_long_run():
     executor, x = Executor(chain(SLOW), debug=False), values(8)
     settle(executor, x)
@@ -57,6 +104,8 @@ def test_no_reference_is_gained_or_lost(executor):
         output = weakref.ref(entry({"x": x})["y"])
         assert output() is None
         assert entry({"z": x}) is None
+        output = weakref.ref(entry({"x": x}, {"y": x.copy()})["y"])
+        assert output() is None
         with pytest.raises(ExecutionError):
             entry({"x": bad})
     assert counts == [sys.getrefcount(x), sys.getrefcount(bad), sys.getrefcount(x.dtype)]

@@ -7,7 +7,9 @@ import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import anyio
 import numpy as np
 import pytest
 
@@ -137,6 +139,20 @@ def test_outputs_can_be_written_into_the_callers_arrays(lookup):
     ]:
         with pytest.raises(InputError, match=message):
             lookup.run(feeds, out=out)
+
+
+def test_a_steady_run_into_the_callers_arrays_is_native():
+    model, feeds = (
+        nativert.load(models.LOOKUP, debug=False),
+        {"ids": np.arange(2), "x": normal(2, 32)},
+    )
+    settle(model, feeds)
+    before, rows = model.statistics().native_runs, np.zeros((3, 2, 32), np.float32)
+    results = [model.run(feeds, out={"rows": rows[0]})]
+    results += [anyio.run(partial(model.run_async, feeds, out={"rows": r})) for r in rows[1:]]
+    assert_close(rows, [models.TABLE[:2]] * 3)
+    assert_close([result["sum"] for result in results], rows + feeds["x"])
+    assert model.statistics().native_runs >= before + 2
 
 
 def test_reserve_plans_ahead_and_trim_gives_the_memory_back():

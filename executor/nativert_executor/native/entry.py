@@ -39,8 +39,8 @@ class _Array(Structure):
 
 
 def definitions() -> list[Definition]:
-    parts = (_find_launch, _find_seat, _bind, _run, _attend, _launch, _present, _entry)
-    return [write() for write in parts]
+    checks = (_find_launch, _find_seat, _take_buffers, _end_of, _overlaps, _check_buffers)
+    return [write() for write in (*checks, _bind, _run, _attend, _launch, _present, _entry)]
 
 
 def _items(sequence: Value) -> Pointer:
@@ -52,6 +52,20 @@ def _launcher(f: Function) -> tuple[Fields, Fields]:
     return launcher, launcher.follow("pool", Pool)
 
 
+def _values(launcher: Fields, launch: Value) -> Pointer:
+    return launch.points_to(I64) + (launcher["axis_count"] + launcher["symbol_count"] + 1)
+
+
+def _return_unless_suited(f: Function, pool: Fields, array: Fields, port: Fields) -> None:
+    """Checks all but the sizes."""
+    return_if(f, array["type"].differs(pool["ndarray"]))
+    flags, rank = (array.at(name).cast(I32).load().to(I64) for name in ("flags", "rank"))
+    return_if(f, rank.differs(port["rank"]) | (flags & port["flags"]).differs(port["flags"]))
+    with f.when(array["dtype"].differs(port["dtype"])):
+        is_same = pool.call("PyArray_EquivTypes", I8, array["dtype"], port["dtype"])
+        return_if(f, is_same.equals(0))
+
+
 def _find_launch() -> Definition:
     """The launch that was prepared for arguments like these, or null."""
     f = Function(ADDRESS, ADDRESS, ADDRESS)
@@ -60,13 +74,8 @@ def _find_launch() -> Definition:
     digest = f.variable(f.integer(0))
     with f.loop(count) as index:
         array, port = Fields(_Array, arguments.load(index)), ports + index
-        return_if(f, array["type"].differs(pool["ndarray"]))
-        flags, rank = (array.at(name).cast(I32).load().to(I64) for name in ("flags", "rank"))
-        return_if(f, rank.differs(port["rank"]) | (flags & port["flags"]).differs(port["flags"]))
-        with f.when(array["dtype"].differs(port["dtype"])):
-            is_same = pool.call("PyArray_EquivTypes", I8, array["dtype"], port["dtype"])
-            return_if(f, is_same.equals(0))
-        with f.loop(rank) as axis:
+        _return_unless_suited(f, pool, array, port)
+        with f.loop(port["rank"]) as axis:
             digest.value = digest.value * HASH_FACTOR + array["shape"].points_to(I64).load(axis)
 
     found = f.variable(f.constant(ADDRESS, 0))
@@ -109,8 +118,70 @@ def _find_seat() -> Definition:
     return f.finish("find_seat")
 
 
+def _take_buffers() -> Definition:
+    """Puts the caller's buffers in the tuple of outputs; 0 unless they are a dict by output."""
+    f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
+    (launcher, pool), (keys, buffers, outputs) = _launcher(f), f.parameters[1:]
+    return_if(f, buffers.equals(pool["none"]), 1)
+    return_if(f, Fields(_Array, buffers)["type"].differs(pool["dict"]), 0)
+    known = f.variable(f.integer(0))
+    with f.loop(launcher["output_count"]) as index:
+        item = pool.call("PyDict_GetItem", ADDRESS, buffers, _items(keys).load(index))
+        known.value += item.differs(0).to(I64)
+        with f.when(item.differs(0) & item.differs(pool["none"])):
+            pool.run("Py_IncRef", item)
+            _items(outputs).store(index, item)
+    f.give(known.value.equals(pool.call("PyDict_Size", I64, buffers)).to(I64))
+    return f.finish("take_buffers")
+
+
+def _end_of() -> Definition:
+    """The address after the last byte of an array that suits a port."""
+    f = Function(I64, ADDRESS, ADDRESS)
+    array, port = Fields(_Array, f.parameters[0]), Fields(Port, f.parameters[1])
+    size = f.variable(port["itemsize"])
+    with f.loop(port["rank"]) as axis:
+        size.value *= array["shape"].points_to(I64).load(axis)
+    f.give(array["data"].to(I64) + size.value)
+    return f.finish("end_of")
+
+
+def _overlaps() -> Definition:
+    """Whether a span of bytes meets one of some arrays, which suit their ports or are null."""
+    f = Function(I64, I64, I64, ADDRESS, ADDRESS, I64)
+    start, end, arrays, ports, count = f.parameters
+    with f.loop(count) as index:
+        array = Fields(_Array, arrays.points_to(ADDRESS).load(index))
+        with f.when(array.address.differs(0)):
+            other_end = f.call("end_of", I64, array.address, (Fields(Port, ports) + index).address)
+            return_if(f, start.maximum(array["data"].to(I64)) < end.minimum(other_end), 1)
+    return f.finish("overlaps")
+
+
+def _check_buffers() -> Definition:
+    """Whether each of the caller's buffers fits its output, and has its memory to itself."""
+    f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
+    (launcher, pool), frame = _launcher(f), Fields(FrameRecord, f.parameters[1])
+    launch, arguments, outputs = f.parameters[2], f.parameters[3], _items(f.parameters[4])
+    with f.loop(launcher["output_count"]) as index, f.when(outputs.load(index).differs(0)):
+        array, port = Fields(_Array, outputs.load(index)), launcher.follow("outputs", Port) + index
+        _return_unless_suited(f, pool, array, port)
+        shape = _values(launcher, launch) + port["shape"]
+        with f.loop(port["rank"]) as axis:
+            return_if(f, array["shape"].points_to(I64).load(axis).differs(shape.load(axis)), 0)
+        start, end = array["data"].to(I64), f.call("end_of", I64, array.address, port.address)
+        inputs = arguments, launcher["inputs"], launcher["input_count"]
+        for others in inputs, (outputs.address, launcher["outputs"], index):
+            return_if(f, f.call("overlaps", I64, start, end, *others).differs(0), 0)
+        with f.loop(frame["weight_count"]) as weight:
+            span = frame["weight_spans"].points_to(I64) + 2 * weight
+            return_if(f, start.maximum(span.load(0)) < end.minimum(span.load(1)), 0)
+    f.give(1)
+    return f.finish("check_buffers")
+
+
 def _bind() -> Definition:
-    """Fills a frame for a launch, and a tuple with new outputs; 0 if there is no memory."""
+    """Fills a frame for a launch, and the gaps in the tuple of outputs; 0 if there is no memory."""
     f = Function(I64, ADDRESS, ADDRESS, ADDRESS, ADDRESS, ADDRESS)
     (launcher, pool), frame = _launcher(f), Fields(FrameRecord, f.parameters[1])
     launch, arguments = f.parameters[2].points_to(I64), f.parameters[3].points_to(ADDRESS)
@@ -126,15 +197,16 @@ def _bind() -> Definition:
         table.store(port["slot"], Fields(_Array, arguments.load(index))["data"])
     with f.loop(launcher["output_count"]) as index:
         port, null = launcher.follow("outputs", Port) + index, f.constant(ADDRESS, 0)
-        pool.run("Py_IncRef", port["dtype"])  # the array takes this reference
-        described = (port["dtype"], port["rank"].to(I32), (values + port["shape"]).address)
-        defaults = (null, null, f.constant(I32, 0), null)
-        array = pool.call("PyArray_NewFromDescr", ADDRESS, pool["ndarray"], *described, *defaults)
-        with f.when(array.equals(0)):
+        output = _items(f.parameters[4]) + index
+        with f.when(output.load().equals(0)):
+            pool.run("Py_IncRef", port["dtype"])  # the array takes this reference
+            described = (port["dtype"], port["rank"].to(I32), (values + port["shape"]).address)
+            rest = (*described, null, null, f.constant(I32, 0), null)
+            output.store(0, pool.call("PyArray_NewFromDescr", ADDRESS, pool["ndarray"], *rest))
+        with f.when(output.load().equals(0)):
             pool.run("PyErr_Clear")  # Python will try again, and say which output it was
             f.give(0)
-        _items(f.parameters[4]).store(index, array)
-        table.store(port["slot"], Fields(_Array, array)["data"])
+        table.store(port["slot"], Fields(_Array, output.load())["data"])
     f.give(1)
     return f.finish("bind_launch")
 
@@ -181,17 +253,18 @@ def _launch() -> Definition:
     arguments, outputs = f.parameters[2:]
     launch = f.call("find_launch", ADDRESS, launcher.address, arguments)
     return_if(f, launch.equals(0), 0)
-    cost = launcher["axis_count"] + launcher["symbol_count"] + (1 + TOTAL_COST)
-    return_if(f, launch.points_to(I64).load(cost) > convention["longest"], 0)
+    return_if(f, _values(launcher, launch).load(TOTAL_COST) > convention["longest"], 0)
     index = f.call("find_seat", I64, launcher.address)
     return_if(f, index < 0, 0)
 
     seats = launcher.follow("seats", Seats)
     seat = Fields(SeatRecord, seats.at("seats").load(index))
     frame = Fields(FrameRecord, launcher.at("frames").load(index))
+    call = (launcher.address, frame.address, launch, arguments, outputs)
+    return_if(f, f.call("check_buffers", I64, *call).equals(0), 0)
     seat["busy"] = 1
     status = f.variable(f.integer(Status.PAUSED))
-    bound = f.call("bind_launch", I64, launcher.address, frame.address, launch, arguments, outputs)
+    bound = f.call("bind_launch", I64, *call)
     with f.when(bound.differs(0)):
         briefest = convention["briefest"]
         status.value = f.call("run_frame", I64, launcher.address, frame.address, briefest)
@@ -246,12 +319,13 @@ def _entry() -> Definition:
     convention = Fields(Convention, Fields(_Array, _items(owner).load())["data"])
     launcher = convention.follow("launcher", Launcher)
     pool, count = launcher.follow("pool", Pool), launcher["input_count"]
-    keys = convention["input_keys"]
+    keys, output_keys = convention["input_keys"], convention["output_keys"]
+    has_buffers = keys.differs(0) & output_keys.differs(0) & given_count.equals(2)
     null = f.constant(ADDRESS, 0)
     arguments, held, outputs, result = (f.variable(v) for v in (given, null, null, null))
     outcome = f.variable(f.integer(0))
     with f.forever():
-        break_if(f, given_count.differs(keys.equals(0).select(count, 1)))
+        break_if(f, given_count.differs(keys.equals(0).select(count, 1)) & ~has_buffers)
         with f.when(keys.differs(0)):
             feeds = given.points_to(ADDRESS).load()
             break_if(f, Fields(_Array, feeds)["type"].differs(pool["dict"]))
@@ -268,6 +342,10 @@ def _entry() -> Definition:
         outputs.value = pool.call("PyTuple_New", ADDRESS, launcher["output_count"])
         outcome.value = -1
         break_if(f, outputs.value.equals(0))
+        outcome.value = 0
+        with f.when(has_buffers):
+            buffers = (output_keys, given.points_to(ADDRESS).load(1), outputs.value)
+            break_if(f, f.call("take_buffers", I64, launcher.address, *buffers).equals(0))
         both = (launcher.address, convention.address)
         outcome.value = f.call("launch", I64, *both, arguments.value, outputs.value)
         with f.when(outcome.value > 0):

@@ -77,10 +77,14 @@ class Cursor(Structure):
 
 
 class FrameRecord(Structure):
-    """``stamp`` and ``mapping`` tell which plan, weights and memory the table was filled for."""
+    """``stamp`` and ``mapping`` tell which plan, weights and memory the table was filled for.
+
+    ``weight_spans`` has the start and the end of each weight.
+    """
 
     _fields_ = _fields(
-        "*table *values *steps *cursors cursor_count lanes cancelled", "away stamp mapping runs"
+        "*table *values *steps *cursors cursor_count lanes cancelled *weight_spans weight_count",
+        "away stamp mapping runs",
     )
 
 
@@ -152,10 +156,10 @@ class Seats(Structure):
 
 
 class Port(Structure):
-    """An input or output. An input needs ``flags``, and must start with ``length`` bytes equal to
-    ``value``. An output's shape starts at place ``shape`` of the values."""
+    """An input or output. A caller's array needs ``flags``. An input must start with ``length``
+    bytes equal to ``value``. An output's shape starts at place ``shape`` of the values."""
 
-    _fields_ = _fields("*dtype rank slot flags *value length shape")
+    _fields_ = _fields("*dtype itemsize rank slot flags *value length shape")
 
 
 class Launcher(Structure):
