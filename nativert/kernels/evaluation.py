@@ -132,7 +132,7 @@ class Evaluator:
             mask = None if mask is None else mask.splat(lanes.width).shuffle(backwards)
             at = pointer + self.size(position, first_lane=True)
             return at.load(1 - lanes.width, lanes.width, mask, stable=stable).shuffle(backwards)
-        if isinstance(stride, int) and 1 < stride <= SHORT and is_uniform:
+        if isinstance(stride, int) and 1 < stride <= SHORT:
             return self._every(
                 stride, pointer + self.size(position, first_lane=True), lanes, stable
             )
@@ -165,7 +165,12 @@ class Evaluator:
         for part in range((width - 1) * stride // width + 1):
             is_whole = lanes.count is None and (part + 1) * width <= (width - 1) * stride + 1
             left = (count - 1) * stride + (1 - part * width)
-            mask = both(self.guard, None if is_whole else lanes.mask(count=left))
+            guard = self.guard
+            if guard is not None and guard.type.lanes > 1:
+                owners = (divmod(part * width + lane, stride) for lane in range(width))
+                spread = [width if between else owner for owner, between in owners]
+                guard = guard.shuffle([min(i, width) for i in spread], guard.like(0))
+            mask = both(guard, None if is_whole else lanes.mask(count=left))
             chunk = at.load(part * width, width, mask, stable=stable)
             places = [divmod(lane * stride, width) for lane in range(width)]
             picks = [width + i if p == part else lane for lane, (p, i) in enumerate(places)]

@@ -151,7 +151,8 @@ def _convolution(node: Array, tiling: Tiling, indexer: Indexer, keep: Keep) -> _
     source, widths = x, None
     is_whole = sizes.known(channels % tiling.group <= 0)
     if x.primitive == "pad" and x.shape[:2] == x.operands[0].shape[:2] and is_whole:
-        source, widths = (x.operands[0], x.attributes) if sizes.known(channels >= 16) else (x, None)
+        is_deep = sizes.known(channels >= 16) and sizes.known(channels * tiling.vectors >= 32)
+        source, widths = (x.operands[0], x.attributes) if is_deep else (x, None)
     source = by_group(ops.cast(source, tiling.left))
     inside = (
         at if widths is None else tuple(i - n for i, n in zip(at, widths["before"], strict=True))

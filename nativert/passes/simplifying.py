@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import operator
+from functools import reduce
+
 from nativert import ops
 from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import identity
@@ -14,7 +18,14 @@ _FEW = 128
 
 
 def simplify(graph: Graph) -> Graph:
-    return rewrite(graph, _thin_product, _first_of_a_sort, _MapsBeforeViews(), _reduce_in_blocks)
+    rules = (
+        _thin_product,
+        _thin_convolution,
+        _first_of_a_sort,
+        _MapsBeforeViews(),
+        _reduce_in_blocks,
+    )
+    return rewrite(graph, *rules)
 
 
 def _first_of_a_sort(node: Array) -> Array | None:
@@ -46,6 +57,28 @@ def _thin_product(node: Array) -> Array | None:
         left, right = (ops.transpose(x) for x in node.operands[::-1])
         return ops.transpose(primitives.matmul(left, right, dtype=node.dtype))
     return None
+
+
+def _thin_convolution(node: Array) -> Array | None:
+    """A few outputs would leave most lanes idle. Each tap of the last axis gets outputs of its
+    own instead, which are then shifted and added."""
+    if node.primitive != "convolve" or node.is_static or node.attributes["groups"] != 1:
+        return None
+    (x, weights), options = node.operands, node.attributes
+    if not weights.is_static or options["strides"][-1] != 1:
+        return None
+    outputs, channels, *others, taps = map(sizes.estimate, weights.shape)
+    if not (
+        0 < outputs <= 8
+        and 1 < taps <= min(16, 64 // outputs)
+        and channels * math.prod(others) >= 32
+    ):
+        return None
+    by_tap = ops.reshape(ops.move_axes(weights, -1, 0), (taps * outputs, channels, *others, 1))
+    parts, gap = primitives.convolve(x, by_tap, **options), options["dilations"][-1]
+    own = (ops.narrow(parts, 1, tap * outputs, outputs) for tap in range(taps))
+    shifted = (ops.narrow(y, -1, tap * gap, node.shape[-1]) for tap, y in enumerate(own))
+    return reduce(operator.add, shifted)
 
 
 def _reduced(node: Array) -> Array:

@@ -124,3 +124,12 @@ def test_a_few_rows_by_a_large_transposed_input_need_no_copy_of_it():
     program = check(lambda q, w: ops.matmul(q, ops.transpose(w)), rows, table)
     arena = [buffer.size for buffer in program.buffers if buffer.kind == "arena"]
     assert sum(size for size in arena if isinstance(size, int)) < table.nbytes / 4
+
+
+@pytest.mark.parametrize(("outputs", "window"), [(1, (1, 7)), (3, (3, 3)), (8, (2, 5))])
+def test_a_convolution_with_few_outputs_keeps_nan_in_its_windows(outputs, window):
+    w, x = normal(outputs, 32, *window), normal(2, 32, 9, 21)
+    x[0, 5, 4, 10] = np.nan
+    options = {"padding": [(1, 0), (3, 2)], "strides": (2, 1), "dilations": (1, 2)}
+    others = [[normal(1, 32, 5, 70)]]
+    check(lambda x: ops.convolve(x, weight(w), **options), x, axes=["n.hw"], then=others)
