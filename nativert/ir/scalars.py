@@ -64,8 +64,12 @@ def _bitwise(name: str, on_bits: Callable[..., Size]) -> tuple[str, Scalar]:
     return name, Scalar(getattr(np, name), "bi", on_sizes=on_sizes)
 
 
-_TRANSCENDENTAL = """exp exp2 expm1 log log2 log10 log1p tanh sin cos tan arcsin arccos arctan
-    arctan2 sinh cosh arcsinh arccosh arctanh cbrt hypot"""
+_TRANSCENDENTAL_BY_COST = {
+    20: "exp exp2 expm1 log log2 log10 log1p tanh sin cos",
+    25: "tan arcsin arccos arctan hypot",
+    30: "arctan2 sinh cosh cbrt",
+    45: "arcsinh arccosh arctanh",
+}
 
 SCALARS: dict[str, Scalar] = dict(
     [
@@ -88,7 +92,11 @@ SCALARS: dict[str, Scalar] = dict(
         ("power", Scalar(_power, "if", 60)),
         ("sqrt", Scalar(np.sqrt, "f", 8)),
         ("erf", Scalar(_erf, "f", 20)),
-        *((name, Scalar(getattr(np, name), "f", 20)) for name in _TRANSCENDENTAL.split()),
+        *(
+            (name, Scalar(getattr(np, name), "f", cost))
+            for cost, names in _TRANSCENDENTAL_BY_COST.items()
+            for name in names.split()
+        ),
         *((name, Scalar(getattr(np, name), "f")) for name in ("floor", "ceil", "rint", "trunc")),
         ("copysign", Scalar(np.copysign, "f")),
         _bitwise("bitwise_and", sizes.minimum),

@@ -77,6 +77,44 @@ def test_dividing_through_floats_is_exact(dtype):
         check(name, actual, a, b)
 
 
+@pytest.mark.usefixtures("cpu")
+@pytest.mark.parametrize("dtype", [*map(np.dtype, ["i8", "u8"])], ids=str)
+def test_dividing_by_a_constant_through_its_reciprocal_is_exact(dtype):
+    rng, info = np.random.default_rng(0), np.iinfo(dtype)
+    divisors = np.array([3, 7, 1000, 2**32 - 1, 2**32 + 1, 2**62 + 1, info.max], dtype)
+    x = rng.integers(info.min, info.max, 500, dtype)
+    x = np.concatenate([corners(dtype), x, x >> rng.integers(64, size=len(x), dtype=dtype)])
+    x = np.concatenate([x, *(x // d * d - less for d in divisors for less in (0, 1))])
+    cases = [(name, divisor) for name in DIVISIONS for divisor in divisors]
+
+    def compute(value):
+        return [arithmetic.apply(name, dtype, value, value.like(int(d))) for name, d in cases]
+
+    for (name, divisor), actual in zip(cases, run(compute, [dtype] * len(cases), x), strict=True):
+        check(name, actual, x, np.full_like(x, divisor))
+
+
+@pytest.mark.usefixtures("cpu")
+@pytest.mark.parametrize("dtype", [*map(np.dtype, ["f4", "f8"])], ids=str)
+def test_float_remainders_are_exact_for_small_and_huge_quotients(dtype):
+    rng, count, names = np.random.default_rng(0), 5000, ["fmod", "remainder", "floor_divide"]
+    anything = np.frombuffer(rng.bytes(count * dtype.itemsize), dtype)
+    whole, info = np.rint(2 ** rng.uniform(-2, 60, count)), np.finfo(dtype)
+    denormal = rng.uniform(-1, 1, count) * info.tiny
+    b = np.concatenate([anything, rng.normal(size=count), denormal, info.max / whole], dtype=dtype)
+    # Next to a multiple, the rounded quotient may be one too many.
+    multiples = (b * np.tile(whole, 4)).astype(dtype)
+    neighbours = [np.nextafter(multiples, dtype.type(toward)) for toward in (0, np.inf)]
+    a = np.concatenate([multiples, *neighbours, multiples * dtype.type(-0.77)])
+    b = np.tile(b, 4)
+
+    def compute(*values):
+        return [arithmetic.apply(name, dtype, *values) for name in names]
+
+    for name, actual in zip(names, run(compute, [dtype] * 3, a, b), strict=True):
+        check(name, actual, a, b)
+
+
 def test_half_results_are_rounded_at_each_step():
     x = np.array([2048, 60000], np.float16)
 

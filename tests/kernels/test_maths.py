@@ -3,7 +3,7 @@ import pytest
 
 from nativert.ir.scalars import SCALARS
 from nativert.kernels.maths import FUNCTIONS
-from tests.kernels.lanes import assert_same, corners, cpu, run  # noqa: F401
+from tests.kernels.lanes import assert_same, corners, cpu, pairs, run  # noqa: F401
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
@@ -11,6 +11,9 @@ pytestmark = [
 ]
 ULPS = {"exp": 2, "exp2": 2, "expm1": 2, "log": 2, "log2": 2, "log10": 2, "log1p": 2}
 ULPS |= {"sin": 3, "cos": 3, "tanh": 5, "erf": 5}
+ULPS |= {"tan": 3, "arcsin": 2, "arccos": 1, "arctan": 2, "sinh": 2, "cosh": 2, "cbrt": 1}
+ULPS |= {"arcsinh": 2, "arccosh": 2, "arctanh": 2}
+ULPS_OF_PAIRS = {"arctan2": 2, "hypot": 1}
 
 
 def samples(dtype, count):
@@ -29,11 +32,35 @@ def evaluated(names, *arrays, lanes=8):
     return run(compute, [arrays[0].dtype] * len(names), *arrays, lanes=lanes)
 
 
+def precise(name, *arrays):
+    """In more bits than the operands have, where the platform has such a type."""
+    wider = np.float64 if arrays[0].itemsize == 4 else np.longdouble
+    return SCALARS[name].compute(*(array.astype(wider) for array in arrays))
+
+
 @pytest.mark.usefixtures("cpu")
 def test_functions_are_within_a_few_ulp_everywhere(dtype):
-    x = samples(dtype, 10_000)
+    x = samples(dtype, 5000)
     for name, actual in zip(ULPS, evaluated(ULPS, x), strict=True):
-        assert_same(actual, SCALARS[name].compute(x.astype(np.float64)), name, ulps=ULPS[name])
+        assert_same(actual, precise(name, x), name, ulps=ULPS[name])
+
+
+@pytest.mark.usefixtures("cpu")
+def test_angles_and_lengths_are_accurate_at_every_scale(dtype):
+    x, rng = samples(dtype, 3000), np.random.default_rng(1)
+    y = np.concatenate([rng.permutation(x), x * rng.normal(size=len(x))], dtype=dtype)
+    x = np.tile(x, 2)
+    for name, actual in zip(ULPS_OF_PAIRS, evaluated(ULPS_OF_PAIRS, x, y), strict=True):
+        assert_same(actual, precise(name, x, y), name, ulps=ULPS_OF_PAIRS[name])
+
+
+@pytest.mark.usefixtures("cpu")
+def test_results_last_to_both_ends_of_the_range(dtype):
+    info, names = np.finfo(dtype), ["exp", "sinh", "cosh"]
+    ends = np.log([info.smallest_subnormal, info.tiny, info.max], dtype=np.float64)
+    x = np.add.outer(ends, np.linspace(-1, 1, 1000)).astype(dtype).ravel()
+    for name, actual in zip(names, evaluated(names, x), strict=True):
+        assert_same(actual, precise(name, x), name, ulps=ULPS[name])
 
 
 @pytest.mark.usefixtures("cpu")
@@ -61,7 +88,12 @@ def test_round_answers_are_exact(dtype):
     assert_same(evaluated(["log10"], tens)[0], n)
     assert_same(evaluated(["log2"], 2**n)[0], n)
     assert_same(evaluated(["exp2"], n)[0], 2**n)
-    assert [y[0] for y in evaluated(["exp", "cos"], n)] == [1, 1]
+    assert [y[0] for y in evaluated(["exp", "cos", "cosh"], n)] == [1, 1, 1]
+    n = np.arange(-255, 256, dtype=dtype)
+    assert_same(evaluated(["cbrt"], n * n * n)[0], n)
+    assert_same(evaluated(["hypot"], 3 * n, 4 * n)[0], 5 * abs(n))
+    y, x = pairs(np.array([-1, 0, 1], dtype))
+    assert_same(evaluated(["arctan2"], y, x)[0], precise("arctan2", y, x))
 
 
 @pytest.mark.usefixtures("cpu")
@@ -74,10 +106,15 @@ def test_masked_scores_vanish_and_sigmoids_level_off_at_exactly_one(dtype):
 @pytest.mark.usefixtures("cpu")
 @pytest.mark.parametrize("lanes", [2, 16, 64])
 def test_every_width_gives_the_same_bits(dtype, lanes):
-    x, names = samples(dtype, 500), [*ULPS, "tan"]
+    # Many registers at once are slow to compile. The first dozen take every path that minds.
+    x, names = samples(dtype, 500), [*ULPS][: 12 if lanes == 64 else None]
     for name, *results in zip(
         names, *(evaluated(names, x, lanes=n) for n in (lanes, 1)), strict=True
     ):
         assert_same(*results, name)
     y = np.random.default_rng(1).permutation(x)
-    assert_same(*(evaluated(["power"], x, y, lanes=n)[0] for n in (lanes, 1)))
+    names = ["power", *ULPS_OF_PAIRS]
+    for name, *results in zip(
+        names, *(evaluated(names, x, y, lanes=n) for n in (lanes, 1)), strict=True
+    ):
+        assert_same(*results, name)

@@ -1,6 +1,7 @@
 """Elementary functions of float32 and float64 values, to within a few units in the last place.
 
-Float32 tanh and erf, which are built for speed, are within 7; the rest are within about 2.
+Float32 tanh and erf, which are built for speed, are within 7, and tan is within 3. The rest are
+within about 2, and fmod is exact. Only huge angles and huge quotients are left to the C library.
 A lane's result depends on that lane alone, so scalars and vectors of any width give the same bits.
 """
 

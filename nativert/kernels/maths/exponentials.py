@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
-from nativert.kernels.maths import coefficients
+from nativert.kernels.maths import avx512, coefficients
 from nativert.kernels.maths.floats import (
     BIAS,
     FRACTION_BITS,
@@ -16,17 +15,15 @@ from nativert.kernels.maths.floats import (
     polynomial,
     reduced,
 )
-from nativert_executor.native.target import current_target
-from nativert_executor.native.values import BOOL, F32, I16, I32, Value
+from nativert_executor.native.values import F32, I32, Value
 
-_LANES = 16  # of float32 in an AVX-512 register
-_TABLE = [2 ** (step / 32) for step in range(32)]
-_LEAST_POWER = -150  # of two that does not round to zero in float32
+_TABLE_SIZES = {32: 32, 64: 16}
+_TAYLOR = (1, 1 / 2, 1 / 6, 1 / 24)
 
 
 def exp(x: Value) -> Value:
     """``e ** x``."""
-    return _by_register(_exp_from_table, x) if _has_table(x) else exp_of_sum(x)
+    return avx512.by_register(exp_from_table, x) if avx512.is_present() else exp_of_sum(x)
 
 
 def exp_of_sum(x: Value, tail: Value | None = None) -> Value:
@@ -35,6 +32,22 @@ def exp_of_sum(x: Value, tail: Value | None = None) -> Value:
     whole, count = nearest(x, math.log2(math.e), offset=2 * BIAS[x.type.bits])
     rest = reduced(x, whole, halves(LN2, x))
     return _scaled(rest if tail is None else rest + tail, count)
+
+
+def exp_from_table(x: Value, tail: Value | None = None) -> Value:
+    """The same for one AVX-512 register, with ``n`` in steps: ten instructions in float32.
+
+    Huge arguments need no clamp, as a polynomial of even degree is positive whatever ``r`` becomes.
+    """
+    bits, size = x.type.bits, _TABLE_SIZES[x.type.bits]
+    power, count = nearest(x, math.log2(math.e), step=1 / size)
+    rest = reduced(x, power, pieces(LN2, FRACTION_BITS[bits] + 1))
+    rest = rest if tail is None else rest + tail
+    # Whoever brings a tail wants more than float32's short series gives.
+    series = _TAYLOR if tail is not None and bits == 32 else coefficients.EXP_NEAR_ZERO[bits]
+    entry = avx512.looked_up([2 ** (step / size) for step in range(size)], count)
+    fraction = (entry * rest).multiply_add(polynomial(rest, series), entry)
+    return avx512.scaled(fraction, power, least=-BIAS[bits] - FRACTION_BITS[bits])
 
 
 def exp2(x: Value) -> Value:
@@ -78,39 +91,3 @@ def _scaled(rest: Value, count: Value) -> Value:
     for exponent in (first, count - first):
         result *= (exponent << FRACTION_BITS[bits]).view(rest.type)
     return result
-
-
-def _has_table(x: Value) -> bool:
-    return x.type.bits == 32 and current_target().vector_bytes == 64
-
-
-def _exp_from_table(x: Value) -> Value:
-    """Ten AVX-512 instructions, with ``n`` in 32nds.
-
-    Huge arguments need no clamp: the quadratic is positive whatever ``r`` becomes, and vscalefps
-    takes even NaN times ``2**inf`` to be infinite.
-    """
-    function = x.function
-    power, count = nearest(x, math.log2(math.e), step=1 / len(_TABLE))
-    rest = reduced(x, power, pieces(LN2, 24))
-    low, high = function.vector(F32, _TABLE[:_LANES]), function.vector(F32, _TABLE[_LANES:])
-    entry = function.call("llvm.x86.avx512.vpermi2var.ps.512", x.type, low, count, high, pure=True)
-    fraction = (entry * rest).multiply_add(polynomial(rest, coefficients.EXP_NEAR_ZERO), entry)
-    # Masked lanes are not computed, so they cannot underflow slowly.
-    least = x.like(_LEAST_POWER * math.log(2))
-    mask = function.pure(BOOL * _LANES, f"fcmp uge {x}, {least.text}", x).view(I16)  # or NaN
-    operands = fraction, power, x.like(0), mask, function.constant(I32, 4)  # 4: the usual rounding
-    return function.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, *operands, pure=True)
-
-
-def _by_register(compute: Callable[[Value], Value], x: Value) -> Value:
-    """Applies a function of exactly one register to a value of any width."""
-    lanes = x.type.lanes
-    if lanes == _LANES:
-        return compute(x)
-    if lanes < _LANES:
-        filled = x.splat(_LANES) if lanes == 1 else x.shuffle([*range(lanes)] * (_LANES // lanes))
-        return compute(filled).shuffle(range(lanes))
-    parts = range(lanes // 2), range(lanes // 2, lanes)
-    low, high = (_by_register(compute, x.shuffle(part)) for part in parts)
-    return low.shuffle(range(lanes), high)

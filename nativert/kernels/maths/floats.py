@@ -12,6 +12,7 @@ from nativert_executor.native.values import Operand, Type, Value
 # By the bits of the float.
 FRACTION_BITS = {32: 23, 64: 52}
 BIAS = {32: 127, 64: 1023}
+HALF_BITS = {32: 15, 64: 41}  # in the first of `halves`
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360")
 QUARTER_TURN = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
@@ -42,9 +43,13 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def long_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The same in two chains that run side by side, but for the term whose rounding matters."""
-    odd, even = (polynomial(x * x, coefficients[first::2]) for first in (1, 2))
-    return even.multiply_add(x, odd).multiply_add(x, coefficients[0])
+    """The same in two chains that run side by side, but for the terms whose rounding matters."""
+    careful = len(coefficients) // 5
+    odd, even = (polynomial(x * x, coefficients[first::2]) for first in (careful, careful + 1))
+    total = even.multiply_add(x, odd)
+    for coefficient in reversed(coefficients[:careful]):
+        total = total.multiply_add(x, coefficient)
+    return total
 
 
 def nearest(x: Value, factor: float, *, step: float = 1, offset: int = 0) -> tuple[Value, Value]:
@@ -70,7 +75,7 @@ def pieces(constant: Fraction, *widths: int) -> list[float]:
 
 def halves(constant: Fraction, like: Value) -> list[float]:
     """A constant in two pieces, the first so short that its product with an exponent is exact."""
-    return pieces(constant, 15 if like.type.bits == 32 else 41)
+    return pieces(constant, HALF_BITS[like.type.bits])
 
 
 def reduced(x: Value, count: Value, period: Sequence[float]) -> Value:
@@ -93,7 +98,7 @@ def split(x: Value) -> tuple[Value, Value]:
 
 
 def exact_product(a: Value, factor: Operand) -> tuple[Value, Value]:
-    """The rounded product of float64 values and its error."""
+    """The rounded product and its error. Float32 needs FMA for it."""
     b = a.like(factor)
     product = a * b
     if has_fma():

@@ -6,11 +6,23 @@ The exponential magnifies the logarithm's error, so that is taken with more than
 from __future__ import annotations
 
 import math
+from decimal import Context
 from fractions import Fraction
+from functools import cache
 
-from nativert.kernels.maths import coefficients
-from nativert.kernels.maths.exponentials import exp_of_sum, narrow_exp2
-from nativert.kernels.maths.floats import LN2, exact_product, exact_sum, halves, pieces, polynomial
+from nativert.kernels.maths import avx512, coefficients
+from nativert.kernels.maths.exponentials import exp_from_table, exp_of_sum, narrow_exp2
+from nativert.kernels.maths.floats import (
+    HALF_BITS,
+    LN2,
+    exact_product,
+    exact_sum,
+    halves,
+    long_polynomial,
+    nearest,
+    pieces,
+    polynomial,
+)
 from nativert.kernels.maths.logarithms import decomposed, with_limits
 from nativert_executor.native.values import F64, Value
 
@@ -32,12 +44,54 @@ def power(x: Value, y: Value) -> Value:
     size = x.apply("fabs")
     if y.number == -0.5:
         return 1 / (x.equals(0) | x.equals(-math.inf)).select(size, x).apply("sqrt")
-    result = _narrow_power(size, y) if x.type.bits == 32 else _wide_power(size, y)
+    if avx512.is_present():
+        plain = avx512.by_register(_power_from_tables, size, y)
+    else:
+        plain = _narrow_power(size, y) if x.type.bits == 32 else _wide_power(size, y)
+    result = x.function.variable(plain)
+    with x.function.when((~(x > 0) | plain.differs(plain)).any()):
+        result.value = _with_special_cases(x, y, plain)
+    return result.value
+
+
+def _with_special_cases(x: Value, y: Value, result: Value) -> Value:
+    """Corrects ``exp(y * log(|x|))`` where ``x`` is not positive, or that product is NaN."""
     is_whole = y.apply("trunc").equals(y)
     is_odd = is_whole & ((y * 0.5).apply("trunc") * 2).differs(y)
-    result = (y.equals(0) | size.equals(1) & (is_whole | (x > 0))).select(1, result)
+    result = (y.equals(0) | x.equals(1) | x.equals(-1) & is_whole).select(1, result)
     result = is_odd.select(result.apply("copysign", x), result)
     return ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, result)
+
+
+def _power_from_tables(x: Value, y: Value) -> Value:
+    exponent, mantissa = avx512.exponent(x), avx512.mantissa(x)
+    # A reciprocal of five bits leaves an exact, small excess, and has its logarithm in a table.
+    inverse, count = nearest(avx512.reciprocal(mantissa), 1, step=1 / 32)
+    excess = mantissa.multiply_add(inverse, -1)
+    exponent -= avx512.exponent(inverse)
+    high, low = (
+        exponent.multiply_add(piece, avx512.looked_up(table, count))
+        for piece, table in zip(halves(LN2, x), _logarithm_tables(x.type.bits), strict=True)
+    )
+
+    half = excess * -0.5
+    lead = half.multiply_add(excess, excess)
+    total, tail = exact_sum(high, lead)
+    tail += half.multiply_add(excess, excess - lead) + low
+    series = long_polynomial(excess, coefficients.LOG_NEAR_ONE[x.type.bits])
+    logarithm, tail = exact_sum(total, (excess * excess * excess).multiply_add(series, tail))
+
+    is_finite = exponent.apply("fabs") < math.inf
+    product, error = exact_product(is_finite.select(logarithm, exponent), y)
+    return exp_from_table(product, tail.multiply_add(y, error))
+
+
+@cache
+def _logarithm_tables(bits: int) -> tuple[list[float], list[float]]:
+    """``-log(n / 16)`` for n from 16 to 31, cut in two at the same place as ``halves`` cuts."""
+    context, unit = Context(prec=40), Fraction(1, 2 ** HALF_BITS[bits])
+    logarithms = [-Fraction(context.ln(context.divide(n, 16))) for n in range(16, 32)]
+    return [float(x // unit * unit) for x in logarithms], [float(x % unit) for x in logarithms]
 
 
 def _narrow_power(x: Value, y: Value) -> Value:

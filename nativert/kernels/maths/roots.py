@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-from nativert.kernels.maths.floats import BIAS, FRACTION_BITS, bits_of, polynomial
-from nativert_executor.native.values import F32, I32, Value
+from nativert.kernels.maths import coefficients
+from nativert.kernels.maths.floats import BIAS, FRACTION_BITS, bits_of, long_polynomial
+from nativert_executor.native.values import Value
 
-_SERIES = (1 / 3, -1 / 9, 5 / 81)  # of (cbrt(1 + e) - 1) / e
-_TERMS = {32: (2, 1), 64: (3, 3)}  # of the series, in each round of refinement
 _SHIFT = 20  # Three times this many doublings make any denormal normal.
 
 
@@ -17,13 +16,12 @@ def cbrt(x: Value) -> Value:
     size = x.apply("fabs")
     is_small = size < 1
     size *= is_small.select(x.like(8.0**_SHIFT), 8.0**-_SHIFT)
-    root = _rough_cbrt(size)
-    for terms in _TERMS[x.type.bits]:
-        square = root * root
-        error = square.multiply_add(-root, size) / (square * root)
-        root = (root * error).multiply_add(polynomial(error, _SERIES[:terms]), root)
-    root *= is_small.select(x.like(2.0**-_SHIFT), 2.0**_SHIFT)
-    return (x + x).equals(x).select(x, root.apply("copysign", x))
+    guess = _rough_cbrt(size)
+    square = guess * guess
+    s = square.multiply_add(-guess, size) / square.multiply_add(guess, size)
+    lead = (guess * is_small.select(x.like(2.0**-_SHIFT), 2.0**_SHIFT)).apply("copysign", x)
+    root = (lead * s).multiply_add(long_polynomial(s, coefficients.CBRT[x.type.bits]), lead)
+    return (x + x).equals(x).select(x, root)
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -39,9 +37,12 @@ def hypot(x: Value, y: Value) -> Value:
 
 
 def _rough_cbrt(x: Value) -> Value:
-    """To within 3.2%: a float's leading bits are nearly its logarithm, so take a third of them."""
-    bits = x.type.bits
-    leading = (bits_of(x) >> bits - 32).to(I32).to(F32)
-    offset = (2 * BIAS[bits] / 3 - 0.0337) * 2 ** (FRACTION_BITS[bits] - (bits - 32))
-    third = leading.multiply_add(1 / 3, offset).to(I32)
-    return (third.to(bits_of(x).type) << bits - 32).view(x.type)
+    """Within 4%, and so short that its cube is exact.
+
+    A float's bits are nearly its logarithm, so this takes a third of them.
+    """
+    half, fraction = x.type.bits // 2, FRACTION_BITS[x.type.bits]
+    third = (bits_of(x) >> half) * ((1 << half) // 3)
+    offset = int((2 * BIAS[x.type.bits] / 3 - 0.03) * 2**fraction)
+    dropped = (fraction + 1) - (fraction + 1) // 3
+    return (third + offset & -(1 << dropped)).view(x.type)
