@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +14,14 @@ import numpy as np
 from nativert.frontends.source import Convention, Source, TensorInfo
 from nativert.ir.graph import Weight
 from nativert.model import conventions
-from nativert.model.base import Model, Names, Out
-from nativert.model.compiling import cannot_batch, prove_rows
+from nativert.model.base import Model, Names
+from nativert.model.compiling import prove_rows
 from nativert.model.conversion import as_dict, converted
 from nativert.model.options import Feeds, Options, suggestion
 from nativert.model.requests import Entries, Request, Traced
 from nativert.model.samples import Sampler
 from nativert.model.signature import Signature
 from nativert.model.stored import Stored
-from nativert.model.streams import Stream
 from nativert_executor import Cancellation, Error, ExecutionError, Executor, InputError, Planner
 
 if TYPE_CHECKING:
@@ -86,6 +85,10 @@ class LoadedModel(Model):
         """The names, dtypes and shapes that `update_weights` takes."""
         return {n: TensorInfo(n, w.dtype, w.shape) for n, w in self.source.weights.items()}
 
+    @property
+    def _default_outputs(self) -> Names:
+        return self.signature.outputs
+
     def _run_request(self, feeds: Feeds, outputs: Names) -> FeedsRequest:
         return FeedsRequest(self, feeds, outputs, is_call=False)
 
@@ -146,49 +149,6 @@ class LoadedModel(Model):
 
         self._programs.check_open()
         return reference(self, self._origin)
-
-
-class StatefulModel(LoadedModel):
-    """A model that updates buffers of its own. Its calls share one stream, and so take turns."""
-
-    @cached_property
-    def _first(self) -> dict[str, Any]:
-        return {name: first.read() for name, (_, first) in self.source.state.items()}
-
-    @cached_property
-    def _own(self) -> Stream:
-        return self.stream()
-
-    def _warm_up(self, cancellation: Cancellation | None = None) -> None:
-        if self.options.max_batch > 1:
-            raise cannot_batch("it keeps state between calls")
-        self._own.reset()  # made now, before threads can race to make it
-        super()._warm_up(cancellation)
-
-    def _run_request(self, feeds: Feeds, outputs: Names) -> FeedsRequest:
-        # `explain`, `reserve` and the rest must mean the Program that the stream will run.
-        if isinstance(feeds, Mapping):
-            feeds = {**self._first, **feeds}
-        following = [name for name, _ in self.source.state.values()]
-        return super()._run_request(feeds, [*self.signature.selected(outputs), *following])
-
-    def _stream(self, ties: Mapping[str, str], initial: Feeds) -> Stream:
-        own = {following: name for name, (following, _) in self.source.state.items()}
-        return super()._stream({**own, **ties}, {**self._first, **initial})
-
-    def run(self, feeds: Feeds, outputs: Names = None, *, out: Out = None) -> dict[str, Any]:
-        return self._own.run(feeds, outputs, out=out)
-
-    async def run_async(
-        self, feeds: Feeds, outputs: Names = None, *, out: Out = None
-    ) -> dict[str, Any]:
-        return await self._own.run_async(feeds, outputs, out=out)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.presented(self._own.run(self.convention.feeds(args, kwargs)))
-
-    async def call_async(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.presented(await self._own.run_async(self.convention.feeds(args, kwargs)))
 
 
 class FeedsRequest(Request):

@@ -16,9 +16,10 @@ from nativert.frontends.files import Storage
 from nativert.frontends.source import Source
 from nativert.model import formats
 from nativert.model.forking import postponing_forks
-from nativert.model.loaded import LoadedModel, StatefulModel
+from nativert.model.loaded import LoadedModel
 from nativert.model.options import Keywords, Options
 from nativert.model.references import Origin
+from nativert.model.stateful import StatefulModel
 from nativert_executor import Cancellation, Planner, checkpoint, to_thread
 from nativert_executor.loops import TRIO, current_loop
 

@@ -54,7 +54,7 @@ _versions: weakref.WeakKeyDictionary[object, str] = weakref.WeakKeyDictionary()
 
 
 def reference(model: LoadedModel, origin: Origin | None) -> tuple[Any, ...]:
-    """What ``__reduce__`` gives. Updated weights go by value; state and warm-up stay behind."""
+    """What ``__reduce__`` gives. Updated weights go by value; the warm-up stays behind."""
     if origin is None:
         raise TypeError(f"{model.name} was not read from a path or bytes, so it cannot be pickled")
     replaced = model.replaced

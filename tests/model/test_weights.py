@@ -15,6 +15,7 @@ import nativert
 from nativert import InputError, ops
 from nativert.frontends.source import Source
 from nativert.ir.graph import Weight
+from tests.frontends.pt2 import archives
 from tests.model import models
 from tests.model.models import FIRST, MLP, SECOND, assert_close, normal, settle
 
@@ -123,6 +124,30 @@ def test_an_update_in_one_task_of_a_pool_does_not_reach_the_next(weights):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         results = list(pool.map(answer_then_update, [model] * 2, [X] * 2))
     assert_close(results, [models.mlp(X, **weights)] * 2)
+
+
+def add_twice(first, second):
+    one = np.ones(1, np.float32)
+    first, second = pickle.loads(first), pickle.loads(second)
+    return [model(one).item() for model in (first, second, first)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_each_copy_of_a_model_with_buffers_starts_from_the_state_at_pickling():
+    builder = archives.Builder()
+    builder.store("total", np.float32([100]), "buffer")
+    builder.input("x", [1])
+    builder.call("added", "x", "aten.add_.Tensor", self="total", other="x")
+    builder.call("y", "x", "aten.mul.Tensor", self="added", other="x")
+    model = nativert.load(builder.archive("y"))
+    model(np.float32([10]))
+    pickles = [pickle.dumps(model)] * 2
+    model(np.float32([1000]))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        results = list(pool.map(add_twice, pickles, pickles))
+    assert [*results, add_twice(*pickles)] == [[111, 111, 112]] * 3
+    assert model(np.float32([1])) == 1111
+    assert copy.deepcopy(model).stream().run({"x": [1.0]}).popitem()[1] == 101
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
