@@ -55,6 +55,11 @@ class Model(ABC):
         """The text that was saved with the model."""
         return {}
 
+    @property
+    def _default_outputs(self) -> Names:
+        """What `run` gives when no outputs are named, or None if only a run can tell."""
+        return None
+
     @abstractmethod
     def _run_request(self, feeds: Feeds, outputs: Names) -> Request:
         """The request for `run`. Its result is a dict."""

@@ -235,6 +235,7 @@ class _CallRequest(Request):
     ) -> None:
         self._model, self._args, self._kwargs, self._finish = model, args, kwargs, finish
         self._copies: list[tuple[Any, Any]] = []
+        self._outputs: Sequence[Any] = ()
         self.host_calls: list[Outcome] = []
 
     def _roots(self) -> dict[Place, Any]:
@@ -281,8 +282,15 @@ class _CallRequest(Request):
     def result(self, note: _Note, outputs: Sequence[Any]) -> Any:
         for original, copy in self._copies:
             np.copyto(original, copy)
-        result = note.present(outputs, self._args, self._kwargs)
+        self._outputs, result = outputs, note.present(outputs, self._args, self._kwargs)
         return self._finish(result) if self._finish else result
+
+    def has_made(self, value: Any) -> bool:
+        # As in NumPy, a function that returns its argument, or a global, gives that very array.
+        arrays = (output for output in self._outputs if isinstance(output, np.ndarray))
+        return not isinstance(value, np.ndarray) or any(
+            np.may_share_memory(value, x) for x in arrays
+        )
 
     def entries(self, note: _Note, executor: Executor, *, brief: bool) -> Entries:
         if executor.is_native or brief or note.written:

@@ -72,6 +72,10 @@ class Request(ABC):
     def result(self, note: Any, outputs: Sequence[Any]) -> Any:
         """What the caller gets for the Program's outputs."""
 
+    def has_made(self, value: Any) -> bool:
+        """Whether a part of `result` is new, and not memory that the caller had before."""
+        return True
+
     def entries(self, note: Any, executor: Executor, *, brief: bool) -> Entries:
         """Shortcuts for later calls like the one that has just been compiled."""
         return Entries()

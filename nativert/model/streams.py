@@ -63,16 +63,16 @@ class Stream(ForkSafe):
         Tied outputs are the state itself, so they are read-only.
         """
         with self._turn():
-            results = self._model._serve(self._request(feeds, outputs), out)
-            return self._commit(results, outputs, out)
+            request = self._request(feeds, outputs)
+            return self._commit(request, self._model._serve(request, out), outputs, out)
 
     async def run_async(
         self, feeds: Feeds, outputs: Names = None, *, out: Out = None
     ) -> dict[str, Any]:
         """`run`, under trio or asyncio. A run that is cancelled leaves the state as it was."""
         async with self._async_turn():
-            results = await self._model._serve_async(self._request(feeds, outputs), out)
-            return self._commit(results, outputs, out)
+            request = self._request(feeds, outputs)
+            return self._commit(request, await self._model._serve_async(request, out), outputs, out)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -115,13 +115,11 @@ class Stream(ForkSafe):
             info = self._inputs.get(name)
             if name not in given and info is not None and not info.optional:
                 given[name] = np.zeros(self._first_shape(info, given), info.dtype)
-        names = dict.fromkeys([*self._shown(outputs), *self._ties])
-        return self._model._run_request(given, list(names) if self._inputs else outputs)
+        shown = self._shown(outputs)
+        return self._model._run_request(given, None if shown is None else [*shown, *self._ties])
 
-    def _shown(self, outputs: Names) -> list[str]:
-        if outputs is None:
-            return [info.name for info in self._model.outputs]
-        return list(as_names(outputs))
+    def _shown(self, outputs: Names) -> Names:
+        return self._model._default_outputs if outputs is None else as_names(outputs)
 
     def _first_shape(self, info: TensorInfo, given: Feeds) -> list[int]:
         """Named sizes come from the other inputs. One that none of them has starts empty."""
@@ -140,17 +138,22 @@ class Stream(ForkSafe):
         }
         return [axis if isinstance(axis, int) else named.get(axis, 0) for axis in info.shape]
 
-    def _commit(self, results: dict[str, Any], outputs: Names, out: Out) -> dict[str, Any]:
+    def _commit(
+        self, request: Request, results: dict[str, Any], outputs: Names, out: Out
+    ) -> dict[str, Any]:
         if missing := [name for name in self._ties if name not in results]:
             raise InputError(f"state names {missing}, but the outputs are {list(results)}.")
-        self._state = {
-            name: self._own(name, results[output]) if output in (out or ()) else results[output]
-            for output, name in self._ties.items()
-        }
+        state = {}
+        for output, name in self._ties.items():
+            value = results[output]
+            is_ours = output not in (out or ()) and request.has_made(value)
+            state[name] = value if is_ours else self._own(name, value)
+        self._state = state
         for value in self._state.values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
-        return {name: results[name] for name in self._shown(outputs) or results}
+        shown = self._shown(outputs)
+        return results if shown is None else {name: results[name] for name in shown}
 
     def _own(self, name: str, value: Any) -> Any:
         if name in self._inputs and self._inputs[name].dtype.hasobject:

@@ -67,6 +67,25 @@ def test_wrong_ties_are_explained(decoder):
         free.stream({"y": "x"}).run({})
 
 
+@pytest.mark.parametrize("has_run", [False, True])
+def test_state_that_a_function_passes_through_is_not_the_callers_array(has_run):
+    delay, x = nativert.jit(lambda x, last: {"rise": x - last, "next": x}), np.zeros(3)
+    if has_run:
+        delay(x, x.copy())
+    stream = delay.stream({"next": "last"}, {"last": x})
+    for rise in 1, 2, 3:
+        x += rise
+        outputs = stream.run({"x": x})
+        assert list(outputs) == ["rise", "next"]
+        assert_close(outputs["rise"], [rise] * 3)
+
+
+def test_a_functions_state_goes_on_when_only_other_outputs_are_named():
+    step = nativert.jit(lambda x, total: {"y": x * total, "next": x + total})
+    stream = step.stream({"next": "total"}, {"total": np.zeros(1)})
+    assert [stream.run({"x": np.ones(1)}, ["y"]) for _ in range(3)] == [{"y": n} for n in range(3)]
+
+
 def counter(**options):
     first = Weight("count", (1,), FLOAT, lambda: np.float32([100]))
     counting = source(
