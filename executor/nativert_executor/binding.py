@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from ctypes import c_int64
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -103,6 +104,12 @@ class Binding:
             array.flags.writeable = False
         return array
 
+    def integer(self, index: int) -> int:
+        """An int64 scalar, without the cost of a view."""
+        tensor = self.program.tensors[index]
+        offset = self.geometry(index).offset if tensor.offset else 0
+        return c_int64.from_address(self.frame.table[tensor.buffer] + offset).value
+
     def keep(self, tensor: int, item: object) -> None:
         """Puts a Python object in its buffer."""
         self._held[self.program.tensors[tensor].buffer] = item
@@ -115,9 +122,6 @@ class Binding:
                 symbols[symbol] = value
             self.sizing = sizing = self._sizer.resize(tuple(symbols))
             planned = [self._places[buffer] for buffer in step.binds if buffer in self._places]
-            peaks = self.peaks.copy()
-            for place in planned:
-                peaks[place] = max(peaks[place], sizing.sizes[place])
             if self._pool.memory_limit is not None:
                 live_bytes = self._pool.live.live_bytes(sizing.sizes)
                 self._pool.check_limit(live_bytes + sizing.output_bytes)
@@ -126,11 +130,12 @@ class Binding:
             for buffer in step.binds:
                 if self.program.buffers[buffer].kind == "output":
                     self._make_output(self.program.buffers[buffer].index)
-            self.peaks = peaks
+            for place in planned:
+                self.peaks[place] = max(self.peaks[place], sizing.sizes[place])
 
     def _place(self, binds: tuple[int, ...], planned: list[int]) -> None:
         """Buffers that outgrow their slots share one side buffer. Live tensors never move."""
-        sizes, buffers, base = self.sizing.sizes, self._pool.schedule.arena, address_of(self.arena)
+        sizes, buffers, base = self.sizing.sizes, self._pool.schedule.arena, self.frame.base
         spilled = []
         for place in planned:
             self._held.pop(buffers[place], None)

@@ -136,8 +136,8 @@ class Executor:
 
         Args:
             inputs: If given, it takes one dict with exactly these keys, in place of the arrays.
-            outputs: If given, it returns a dict with these keys, in place of a tuple. With
-                ``inputs`` too, it may then be given a second dict, of arrays to write into.
+            outputs: If given, it returns a dict with these keys, in place of a tuple. If both are,
+                it may be passed a second dict, of arrays to write some of the outputs into.
             single: Whether it returns the one output itself.
             brief: Whether it declines runs that would hold up an event loop.
         """

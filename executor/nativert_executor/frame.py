@@ -29,13 +29,16 @@ class Frame:
         program = schedule.program
         self.seat, self._schedule = seat, schedule
         self.manager = LayoutManager(seat.arena(), f"frame {seat.index} of {name}")
-        self.table = np.zeros(len(program.buffers) + len(program.symbols), np.int64)
-        self._symbols = self.table[len(program.buffers) :]
+        self._table = np.zeros(len(program.buffers) + len(program.symbols), np.int64)
+        self.table = self._table.data  # which is quicker than NumPy, an entry at a time
+        self.base = 0
+        """The address of the arena."""
+        self._symbols = self._table[len(program.buffers) :]
         self._values = np.zeros(len(schedule.values), np.int64)
         self._planned = np.array(schedule.arena, np.intp)
         self.cursors = (Cursor * (len(schedule.cursors) + 1))()
         self.record = FrameRecord(
-            table=address_of(self.table),
+            table=address_of(self._table),
             values=address_of(self._values),
             steps=addressof(schedule.steps),
             cursors=addressof(self.cursors),
@@ -58,8 +61,8 @@ class Frame:
         record.stamp = record.cancelled = 0
         allocated = self.manager.bind(layout)
         if layout is not self._placed or record.mapping != self.seat.record.mapping:
-            base = address_of(self.manager.arena.memory)
-            self.table[self._planned] = np.array(layout.offsets, np.int64) + base
+            self.base = address_of(self.manager.arena.memory)
+            self._table[self._planned] = np.array(layout.offsets, np.int64) + self.base
             self._placed, record.mapping = layout, self.seat.record.mapping
         return allocated
 

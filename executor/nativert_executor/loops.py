@@ -160,23 +160,24 @@ class _ThreadWaiter(Waiter):
 
 @asynccontextmanager
 async def _thread_group() -> AsyncIterator[Group]:
-    running: set[threading.Event] = set()
+    started: list[threading.Event] = []
 
     def start(function: Task) -> None:
         def work() -> None:
             try:
                 finish(function())
             finally:
-                running.discard(ended)
                 ended.set()
 
-        running.add(ended := threading.Event())
+        ended = threading.Event()
         start_thread(partial(contextvars.copy_context().run, work))
+        # A loop may fork on each of its passes, so those that have ended are dropped.
+        started[:] = [*(other for other in started if not other.is_set()), ended]
 
     try:
         yield Group(start, lambda: None)
     finally:
-        for ended in list(running):
+        for ended in started:
             ended.wait()
 
 

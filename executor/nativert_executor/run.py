@@ -6,8 +6,8 @@ It is one coroutine for every kind of caller. Without a loop, that coroutine nev
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from ctypes import addressof
 from dataclasses import dataclass
 from functools import partial
@@ -83,8 +83,12 @@ class Run:
         if self._cancellation:
             self._cancellation.listen(self._stop)
         try:
-            await self._aside(partial(self._begin, sizing, arguments, out), _UNLIMITED)
-            await self._branch(0, 0, len(self._steps))
+            if self._venue.loop is NO_LOOP and not self._handoffs:  # there is nothing to await
+                self._begin(sizing, arguments, out)
+                self._advance(self._cursor(0, 0), len(self._steps))
+            else:
+                await self._aside(partial(self._begin, sizing, arguments, out), _UNLIMITED)
+                await self._branch(0, 0, len(self._steps))
             outputs = self._binding.outputs()
             for watcher in self._watchers:
                 outputs = watcher.end(outputs)
@@ -151,30 +155,42 @@ class Run:
         if self._schedule.late:
             pool.live.record(tuple(binding.peaks))
 
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        """Keeps the frame for a thread or a branch that the run might not wait for.
+
+        It does not when its loop is closed with tasks pending, or after a second Ctrl-C.
+        """
+        with self._lock:
+            if not self._holders:
+                raise RunCancelledError("the run was abandoned")
+            self._holders += 1
+        try:
+            yield
+        finally:
+            self._let_go()
+
     async def _aside(self, function: Callable[[], T], gate: AbstractAsyncContextManager[Any]) -> T:
         """Calls ``function`` off the loop. Cancellation stops the run, and waits for the call."""
         if self._venue.loop is NO_LOOP:
             return function()
 
         def hold_frame() -> T:
-            # A loop that is closed with its tasks pending does not wait, so the thread holds on.
-            with self._lock:
-                if not self._holders:
-                    raise RunCancelledError("the run was abandoned")
-                self._holders += 1
-            try:
+            with self._holding():
                 return function()
-            finally:
-                self._let_go()
 
         async with gate:
             return await to_thread(hold_frame, self._abort)
 
     # Branches
 
+    def _cursor(self, index: int, at: int) -> Cursor:
+        cursor: Cursor = self._binding.frame.cursors[index]
+        cursor.at = at
+        return cursor
+
     async def _branch(self, cursor: int, begin: int, end: int) -> None:
-        place = self._binding.frame.cursors[cursor]
-        place.at = begin
+        place = self._cursor(cursor, begin)
         if not any(begin <= fork < end and fork in self._handoffs for fork in self._schedule.waits):
             await self._follow(place, end, None)
             return
@@ -216,7 +232,8 @@ class Run:
 
     async def _forked(self, branch: _Branch, body: Task) -> None:
         try:
-            await body()
+            with self._holding():
+                await body()
         except BaseException as error:
             branch.error = error
             if not isinstance(error, Exception) and self._venue.loop is not NO_LOOP:
@@ -244,7 +261,7 @@ class Run:
             for watcher in watchers:
                 watcher.before(at, step)
             if isinstance(step, Measure):
-                binding.measure(step, [binding.view(tensor).item() for tensor in step.reads])
+                binding.measure(step, list(map(binding.integer, step.reads)))
             elif isinstance(step, Jump):
                 if not (step.reads and binding.view(step.reads[0]).item()):
                     following = step.target

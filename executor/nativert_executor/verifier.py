@@ -198,10 +198,7 @@ class Verifier(Watcher):
     def _locate(self, at: int, root: int) -> _Claim:
         tensor, where = self._program.tensors[root], self.binding.geometry(root)
         slot, size = self.binding.memory(tensor.buffer), where.buffer_size + GUARD_BYTES
-        start, offset = (
-            int(self.binding.frame.table[tensor.buffer]),
-            self.binding.offset(tensor.buffer),
-        )
+        start, offset = self.binding.frame.table[tensor.buffer], self.binding.offset(tensor.buffer)
         if start % ALIGNMENT:
             self._fail(at, f"the slot of {self._name(root)} is not aligned to {ALIGNMENT} bytes")
         is_outside = offset is not None and not 0 <= offset <= self._planned.size - size
@@ -233,7 +230,7 @@ class Verifier(Watcher):
     def _is_guard_whole(self, tensor: int) -> bool:
         claim = self._live.get(self._roots[tensor])
         address = self.binding.frame.table[self._program.tensors[tensor].buffer]
-        memory = claim.memory if claim else self._guarded.get(int(address))
+        memory = claim.memory if claim else self._guarded.get(address)
         return memory is None or _first_change(memory[-GUARD_BYTES:], _GUARD) is None
 
     def _fate(self, tensor: int) -> str:

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +19,7 @@ from nativert_executor import (
     ExecutionError,
     Executor,
     RunCancelledError,
+    loops,
     requests,
 )
 from nativert_executor.native import driver, entry, pool
@@ -154,6 +157,48 @@ def test_a_forked_host_step_overlaps_its_parent_even_with_one_thread():
     s.host(lambda x: (both.wait(), -x)[1], x, s.output("z"))
     s.wait(fork)
     assert_array_equal(Executor(s.finish(), threads=1).run(values(3)), [values(3), -values(3)])
+
+
+def test_a_fork_that_gets_no_thread_fails_and_the_next_run_works(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    executor, x = Executor(hosted(np.negative, forked=True)), values(9)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="new thread"):
+        patch.setattr(loops, "start_thread", refuse)
+        executor.run(x)
+    assert executor.statistics().busy_frames == 0
+    assert_array_equal(executor.run(x)[0], np.sqrt(x) - 2 * x)
+
+
+def test_a_branch_keeps_its_frame_when_ctrl_c_ends_the_wait_for_it():
+    has_left, seen, main = threading.Event(), [], threading.main_thread().ident
+
+    def waiting_function():
+        names = [frame.name for frame in traceback.extract_stack(sys._current_frames()[main])]
+        return names[-3] if names[-2:] == ["wait", "wait"] else None
+
+    def linger(a):
+        if not has_left.is_set():
+            # The first stops the run, and the second ends its wait for this branch.
+            for place in "wait", "_thread_group":
+                until(lambda place=place: waiting_function() == place)
+                time.sleep(0.01)
+                signal.pthread_kill(main, signal.SIGINT)
+            until(lambda: seen)
+            seen.append(a.copy())
+        return a
+
+    executor, x = Executor(hosted(linger, forked=True), debug=False), values(9)
+    executor.reserve(x)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        executor.run(x)
+    signal.signal(signal.SIGINT, previous)
+    has_left.set()
+    seen.append(executor.run(x + 1))
+    until(lambda: len(seen) == 2 and not executor.statistics().busy_frames)
+    assert_array_equal(seen[1], 2 * x)
 
 
 def test_a_host_step_may_call_its_own_executor():
