@@ -26,8 +26,6 @@ from nativert.ir.dtypes import BOOL, INT64
 from nativert.ir.graph import Array, literal
 from nativert.ir.sizes import Shape, Size
 
-_ALL = slice(None)
-
 
 @dataclass(frozen=True)
 class _Selection:
