@@ -11,9 +11,8 @@ from nativert.ir.dtypes import BOOL, INT64
 from nativert.ir.effects import check, measure, repeat
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import specialise
 from nativert.ops import reductions
-from nativert.ops.indexing import flat_nonzero, gather, narrow, scatter, select
+from nativert.ops.indexing import flat_nonzero, gather, narrow, scatter
 from nativert.ops.pointwise import cast, is_nan, minimum, not_equal, where
 from nativert.ops.shapes import concat, flatten, full, iota, move_axes, pad, reshape
 
@@ -72,17 +71,29 @@ def unique(
     if axis is None:
         x, axis = flatten(x), 0
     entries = move_axes(x, axis, 0)
-    count, width = entries.shape[0], specialise(sizes.product(entries.shape[1:]))
+    count, width = entries.shape[0], sizes.product(entries.shape[1:])
     rows = reshape(entries, (count, width))
-    order = lexsort([select(rows, 1, column) for column in range(width)]) if width else iota(count)
+    order = _order_of_rows(rows)
     # Sorting the values themselves is quicker, and often all that is needed.
     rows = reductions.sort(rows, 0) if width == 1 else gather(rows, [order])
-    before = narrow(pad(rows, [(1, 0), (0, 0)]), 0, 0, count)
-    differs = not_equal(rows, before)
-    if equal_nan:
-        differs &= ~(is_nan(rows) & is_nan(before))
-    is_new = reductions.any(differs, 1) | (iota(count) < 1)
+    is_new = _starts_of_runs(rows, equal_nan=equal_nan)
     return Unique(axis, order, reshape(rows, entries.shape), is_new, is_sorted)
+
+
+def runs(x: Array, axis: int | None = None) -> Unique:
+    """As `unique`, but only neighbours are merged, and no NaN equals another."""
+    entries = flatten(x) if axis is None else move_axes(x, axis, 0)
+    is_new = _starts_of_runs(entries, equal_nan=False)
+    return Unique(axis or 0, iota(entries.shape[0]), entries, is_new, is_sorted=True)
+
+
+def _starts_of_runs(entries: Array, *, equal_nan: bool) -> Array:
+    count = entries.shape[0]
+    before = narrow(pad(entries, [(1, 0), *[(0, 0)] * (entries.ndim - 1)]), 0, 0, count)
+    differs = not_equal(entries, before)
+    if equal_nan:
+        differs &= ~(is_nan(entries) & is_nan(before))
+    return reductions.any(differs, range(1, entries.ndim)) | (iota(count) < 1)
 
 
 def lexsort(keys: list[Array]) -> Array:

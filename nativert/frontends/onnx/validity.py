@@ -24,7 +24,8 @@ def check(node: Node, attributes: Mapping[str, Any]) -> None:
     if (schema := schemas.find(node.domain, node.op_type, node.opset)) is None:
         return
     single = defs.OpSchema.FormalParameterOption.Single
-    given, formals = [*node.inputs, *[""] * len(schema.inputs)], schema.attributes
+    given = [*node.inputs, *[""] * len(schema.inputs)]
+    formals: Mapping[str, Any] = schema.attributes
     missing = [
         f"input {formal.name!r}"
         for formal, name in zip(schema.inputs, given, strict=False)

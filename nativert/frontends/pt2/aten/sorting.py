@@ -108,13 +108,7 @@ def _unique_results(
 def unique_consecutive(
     x: Array, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> tuple[Array, ...]:
-    rows = ops.flatten(x) if dim is None else ops.move_axes(x, dim, 0)
-    places = ops.iota(rows.shape[0])
-    differs = ops.not_equal(rows, ops.take(rows, ops.maximum(places - 1, 0)))
-    is_new = ops.any(differs, range(1, rows.ndim)) | ops.equal(places, 0)
-    found = sets.Unique(rows, 0, places, is_new, is_sorted=True)
-    values, *rest = _unique_results(found, x, dim, return_inverse, return_counts)
-    return ops.move_axes(values, 0, dim or 0), *rest
+    return _unique_results(sets.runs(x, dim), x, dim, return_inverse, return_counts)
 
 
 @aten("bincount")
