@@ -69,12 +69,14 @@ def emit_nest(kernel: Kernel, stage: Stage, cut: int, flat: Range) -> None:
             return
         width = _unrolled(width, lane, (4, 2))
     with outer_loops(kernel, stage, cut, flat, stage.loops.index(lane)) as (point, span):
+        # One flat loop may be very long, and then repays a copy of its body that has no masks.
+        is_flat = span is not None and len(stage.loops) == 1
         kernel.vectors(
             lane,
             span,
             width,
             lambda at, lanes: body(Evaluator(kernel, {**point, lane: at}, lanes), stage),
-            is_long=weight(*stage.values) > 12 or body is _store_turned,
+            is_long=(weight(*stage.values) > 12 and not is_flat) or body is _store_turned,
         )
 
 

@@ -14,6 +14,8 @@ from itertools import count
 
 from nativert_executor.native.values import ADDRESS, BOOL, I64, Operand, Pointer, Type, Value
 
+_RARELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
+
 
 @dataclass
 class _Scope:
@@ -183,9 +185,10 @@ class Function:
         self._exits.pop()
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, *, rarely: bool = False) -> Iterator[None]:
+        """Around a branch that is taken ``rarely``, LLVM keeps the registers for the other path."""
         body, done = self._label(), self._label()
-        self._branch(condition, body, done, then=body)
+        self._branch(condition, body, done, then=body, note=_RARELY if rarely else "")
         with self._scope(is_loop=False):
             yield
             self._jump(done, then=done)
@@ -217,8 +220,10 @@ class Function:
         self._scopes.pop()
         self._scopes[-1].lines += scope.lines
 
-    def _branch(self, condition: Value, if_true: str, if_false: str, *, then: str) -> None:
-        self.emit(f"br {condition}, label %{if_true}, label %{if_false}\n{then}:")
+    def _branch(
+        self, condition: Value, if_true: str, if_false: str, *, then: str, note: str = ""
+    ) -> None:
+        self.emit(f"br {condition}, label %{if_true}, label %{if_false}{note}\n{then}:")
 
     def _jump(self, target: str, *, then: str) -> None:
         self.emit(f"br label %{target}\n{then}:")

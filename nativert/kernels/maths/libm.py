@@ -8,7 +8,7 @@ from nativert_executor.native.values import Value
 def patched(fast: Value, is_beyond: Value, name: str, *operands: Value) -> Value:
     """``fast``, but with C's function of that name in the lanes that are beyond its reach."""
     result = fast.function.variable(fast)
-    with fast.function.when(is_beyond.any()):
+    with fast.function.when(is_beyond.any(), rarely=True):
         result.value = is_beyond.select(_each_lane(name, *operands), fast)
     return result.value
 
