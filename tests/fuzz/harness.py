@@ -10,7 +10,15 @@ import time
 import traceback
 from itertools import count
 
-TARGETS = ("graphs", "onnx_files", "pt2_files", "expressions", "cache_entries", "tables")
+TARGETS = (
+    "graphs",
+    "operators",
+    "onnx_files",
+    "pt2_files",
+    "expressions",
+    "cache_entries",
+    "tables",
+)
 MEMORY_CAP = 4 << 30
 
 
@@ -19,7 +27,10 @@ def _serve(connection, folder):
     os.environ["NATIVERT_CACHE_DIR"] = tempfile.tempdir = folder
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     while True:
-        function, arguments = connection.recv()
+        try:
+            function, arguments = connection.recv()
+        except EOFError:  # the parent has gone
+            return
         try:
             connection.send((True, function(*arguments)))
         except Exception:

@@ -12,7 +12,7 @@ from tests.fuzz.damage import ODD_FLOATS, ODD_INTEGERS, damaged_bytes, damaged_l
 
 
 @cache
-def _cases_by_operator():
+def cases_by_operator():
     groups = {}
     for name, case in sorted(node_cases().items()):
         # A loop may rightly run for ever once its count or its condition is damaged.
@@ -28,7 +28,7 @@ def _cases_by_operator():
 
 def _attribute(rng, model, feeds):
     node = rng.choice(model.graph.node)
-    known = getattr(_cases_by_operator()[2].get(node.op_type), "attributes", None)
+    known = getattr(cases_by_operator()[2].get(node.op_type), "attributes", None)
     if not known:
         return _values(rng, model, feeds)
     name = rng.choice(sorted(known))
@@ -88,22 +88,22 @@ def _wiring(rng, model, feeds):
         model.opset_import[0].version = rng.randint(0, 30)
 
 
-def case(seed):
-    """The model and its feeds."""
-    rng, (groups, shares, _) = Random(seed), _cases_by_operator()
-    chosen, model = rng.choice(rng.choices(groups, shares)[0]), onnx.ModelProto()
+def some_case(rng):
+    """A copy of one of onnx's models, its feeds, and all the cases of its operator."""
+    groups, shares, _ = cases_by_operator()
+    (group,), model = rng.choices(groups, shares), onnx.ModelProto()
+    chosen = rng.choice(group)
     model.CopyFrom(chosen.model)
     feeds = {
         info.name: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
         for info, x in zip(model.graph.input, chosen.data_sets[0][0], strict=False)
     }
     feeds = {name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in feeds.items()}
-    for change in rng.choices(
-        [_attribute, _values, _shape, _type, _wiring],
-        [6, 4, 5, 1, 1],
-        k=rng.choice([0, 1, 1, 1, 2]),
-    ):
-        change(rng, model, feeds)
+    return model, feeds, group
+
+
+def vary_inputs(rng, model, feeds):
+    """Turns some inputs into weights, and gives others symbolic sizes."""
     for info in [x for x in model.graph.input if isinstance(feeds.get(x.name), np.ndarray)]:
         if rng.random() < (0.5 if feeds[info.name].dtype.kind == "i" else 0.15):
             model.graph.initializer.append(numpy_helper.from_array(feeds.pop(info.name), info.name))
@@ -111,6 +111,19 @@ def case(seed):
         elif rng.random() < 0.4:
             for axis, dim in enumerate(info.type.tensor_type.shape.dim):
                 dim.dim_param = f"{info.name}{axis}"
+
+
+def case(seed):
+    """The model and its feeds."""
+    rng = Random(seed)
+    model, feeds, _ = some_case(rng)
+    for change in rng.choices(
+        [_attribute, _values, _shape, _type, _wiring],
+        [6, 4, 5, 1, 1],
+        k=rng.choice([0, 1, 1, 1, 2]),
+    ):
+        change(rng, model, feeds)
+    vary_inputs(rng, model, feeds)
     return model, feeds
 
 

@@ -7,6 +7,7 @@ from tests.fuzz.harness import Child, target
 # For each target: how many seeds, and outcomes that they must include.
 RUNS = {
     "graphs": (12, {"right"}),
+    "operators": (30, {"right"}),
     "onnx_files": (30, {"ran", "ModelError"}),
     "pt2_files": (40, {"ran", "ModelError"}),
     "expressions": (170, {"right", "ModelError"}),
