@@ -47,6 +47,7 @@ from nativert_executor.errors import (
 from nativert_executor.executor import Executor
 from nativert_executor.forking import ForkSafe
 from nativert_executor.layout import LayoutSettings
+from nativert_executor.limiter import Limiter
 from nativert_executor.loops import checkpoint, to_thread
 from nativert_executor.memory import Counter
 from nativert_executor.native.runtime import driver_code
@@ -65,7 +66,7 @@ from nativert_executor.program import (
     Tensor,
     Wait,
 )
-from nativert_executor.requests import Limiter, RequestQueue
+from nativert_executor.requests import RequestQueue
 from nativert_executor.statistics import Statistics
 from nativert_executor.watching import Observer, StepEvent, StepTime
 from nativert_executor.workspace import Workspace

@@ -11,6 +11,9 @@ from nativert_executor.errors import ExecutionError
 class RunCancelledError(ExecutionError):
     """A run was stopped through its `Cancellation`."""
 
+    def __init__(self, reason: str = "the run was cancelled") -> None:
+        super().__init__(reason)
+
 
 class Cancellation:
     """Stops the runs that are given it, at their next step. Any thread may call `cancel`."""
@@ -30,7 +33,7 @@ class Cancellation:
     def check(self) -> None:
         """Raises `RunCancelledError` once `cancel` has been called."""
         if self.cancelled:
-            raise RunCancelledError("the run was cancelled")
+            raise RunCancelledError
 
     def listen(self, listener: Callable[[], None]) -> None:
         """Calls ``listener`` on cancellation, perhaps even just after `forget`."""

@@ -31,3 +31,8 @@ class MemoryLimitError(Error):
 
 class OverloadedError(Error):
     """Too many requests are already waiting."""
+
+
+def closed_error(name: str) -> ExecutionError:
+    """What a call to a closed model raises."""
+    return ExecutionError(f"{name} is closed. Load it again to run it.")

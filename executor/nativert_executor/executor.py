@@ -16,12 +16,13 @@ from nativert_executor.frame_pool import FramePool
 from nativert_executor.host import on_own_loop
 from nativert_executor.launcher import BRIEF
 from nativert_executor.layout import LayoutSettings
+from nativert_executor.limiter import Limiter
 from nativert_executor.liveness import analyse
 from nativert_executor.loops import current_loop, finish
 from nativert_executor.memory import Counter, aligned
 from nativert_executor.native.records import TOTAL_COST
 from nativert_executor.program import Program
-from nativert_executor.requests import Limiter, RequestQueue, lanes_for
+from nativert_executor.requests import RequestQueue, lanes_for
 from nativert_executor.run import Run, Venue
 from nativert_executor.schedule import Schedule
 from nativert_executor.sizing import Shape, Sizer, Sizing

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from nativert_executor.errors import ExecutionError, MemoryLimitError
+from nativert_executor.errors import MemoryLimitError, closed_error
 from nativert_executor.forking import ForkSafe
 from nativert_executor.frame import Frame, Weights
 from nativert_executor.launcher import Launcher
@@ -152,7 +152,7 @@ class FramePool(ForkSafe):
 
     def check_open(self) -> None:
         if self.closed:
-            raise ExecutionError(f"{self.name} is closed. Load it again to run it.")
+            raise closed_error(self.name)
 
     def check_limit(self, needed: int) -> None:
         if self.memory_limit is not None and needed > self.memory_limit:

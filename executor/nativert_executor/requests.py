@@ -13,8 +13,9 @@ from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 from nativert_executor.cancellation import Cancellation
-from nativert_executor.errors import ExecutionError, OverloadedError
+from nativert_executor.errors import OverloadedError, closed_error
 from nativert_executor.forking import ForkSafe
+from nativert_executor.limiter import Limiter
 from nativert_executor.loops import Waiter, current_loop
 from nativert_executor.native.cores import available_cores
 from nativert_executor.native.records import MOST_LANES
@@ -32,45 +33,6 @@ def lanes_for(threads: int | None) -> int:
     if threads is not None and threads < 1:
         raise ValueError(f"threads must be 1 or more, or None for all cores; got {threads}")
     return min(threads or MOST_LANES, available_cores(), MOST_LANES)
-
-
-class Limiter(ForkSafe):
-    """``async with`` lets ``total`` tasks in at a time, in order, from any loops and threads."""
-
-    def __init__(self, total: int) -> None:
-        if total < 1:
-            raise ValueError(f"a limiter must let in 1 or more tasks; got {total}")
-        self.total = total
-        super().__init__()
-
-    def _start(self) -> None:
-        self._lock, self._free = threading.RLock(), self.total
-        self._waiting: OrderedDict[Waiter, bool] = OrderedDict()
-
-    async def __aenter__(self) -> None:
-        with self._lock:
-            if self._free:
-                self._free -= 1
-                return
-            waiter = current_loop().waiter()
-            self._waiting[waiter] = True
-        try:
-            await waiter.wait(lambda: True)
-        except BaseException:
-            with self._lock:
-                if not self._waiting.pop(waiter, False):
-                    self._release()
-            raise
-
-    async def __aexit__(self, *_: object) -> None:
-        with self._lock:
-            self._release()
-
-    def _release(self) -> None:
-        if self._waiting:
-            self._waiting.popitem(last=False)[0].wake()
-        else:
-            self._free += 1
 
 
 @dataclass(eq=False)
@@ -177,7 +139,7 @@ class RequestQueue(ForkSafe):
             waiting, running = list(self._waiting), list(self._running)
             self._waiting.clear()
         for request in waiting:
-            request.error = _closed()
+            request.error = closed_error("the model")
             request.waiter.wake()
         for batch in running:
             batch.cancellation.cancel()
@@ -194,7 +156,7 @@ class RequestQueue(ForkSafe):
     async def _queue(self, request: _Request) -> None:
         with self._lock:
             if self._is_closed:
-                raise _closed()
+                raise closed_error("the model")
             must_wait = self._waiting or len(self._running) >= request.width
             if must_wait and self.max_queue is not None and len(self._waiting) >= self.max_queue:
                 raise OverloadedError(
@@ -293,7 +255,3 @@ def _work_through(batch: _Batch) -> None:
                 work([request])
         except BaseException as error:
             request.error = error
-
-
-def _closed() -> ExecutionError:
-    return ExecutionError("the model is closed. Load it again to run it.")

@@ -119,7 +119,7 @@ class Run:
 
     def _check(self) -> None:
         if self._is_stopped:
-            raise RunCancelledError("the run was cancelled")
+            raise RunCancelledError
 
     def _stop(self) -> None:
         with self._lock:
@@ -278,7 +278,7 @@ class Run:
         if status == Status.FAULT:
             raise self._schedule.fault(cursor.fault_step, cursor.fault)
         if status == Status.CANCELLED:
-            raise RunCancelledError("the run was cancelled")
+            raise RunCancelledError
 
     def _writing(self, at: int, step: Step) -> None:
         for watcher in self._watchers:

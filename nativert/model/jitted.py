@@ -287,9 +287,8 @@ class _CallRequest(Request):
 
     def has_made(self, value: Any) -> bool:
         # As in NumPy, a function that returns its argument, or a global, gives that very array.
-        arrays = (output for output in self._outputs if isinstance(output, np.ndarray))
         return not isinstance(value, np.ndarray) or any(
-            np.may_share_memory(value, x) for x in arrays
+            isinstance(x, np.ndarray) and np.may_share_memory(value, x) for x in self._outputs
         )
 
     def entries(self, note: _Note, executor: Executor, *, brief: bool) -> Entries:

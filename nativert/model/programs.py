@@ -22,7 +22,6 @@ from nativert.model.statistics import Statistics
 from nativert.model.stored import Stored, UnmatchedProgramError
 from nativert_executor import (
     Counter,
-    ExecutionError,
     Executor,
     ForkSafe,
     Limiter,
@@ -32,6 +31,7 @@ from nativert_executor import (
     Workspace,
     to_thread,
 )
+from nativert_executor.errors import closed_error
 
 if TYPE_CHECKING:
     from nativert.ir.graph import Weight
@@ -240,7 +240,7 @@ class Programs(ForkSafe):
 
     def check_open(self) -> None:
         if self.is_closed:
-            raise ExecutionError(f"{self.name} is closed. Load it again to run it.")
+            raise closed_error(self.name)
 
     def close(self) -> None:
         """Does not wait: a compilation under way closes its own Program."""

@@ -56,6 +56,11 @@ class StatefulModel(LoadedModel):
     async def call_async(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.presented(await self._own.run_async(self.convention.feeds(args, kwargs)))
 
+    def close(self) -> None:
+        super().close()
+        for held in "_first", "_own", "_shared":  # the buffers may be a decoder's whole cache
+            vars(self).pop(held, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _resume, (*super().__reduce__(), self._own.state)
 

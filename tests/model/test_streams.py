@@ -1,5 +1,7 @@
 """State that is carried from run to run."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -108,6 +110,17 @@ def test_a_model_with_buffers_keeps_them_and_its_runs_take_turns():
     assert model.statistics().compiles == 1
     with pytest.raises(nativert.UnsupportedError, match="keeps state"):
         counter(max_batch=2)
+
+
+def test_closing_frees_a_models_buffers():
+    model = counter()
+    state = weakref.ref(model.run({"x": [1.0]}, ["next"])["next"])
+    assert state() is not None
+    model.close()
+    gc.collect()
+    assert state() is None
+    with pytest.raises(nativert.ExecutionError, match="closed"):
+        model([1.0])
 
 
 @pytest.mark.parametrize("backend", ["trio", "asyncio"])

@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 
 # llvmlite's own lock has no fork handler. This one is held around every use, and across a fork.
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 _ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 
@@ -69,6 +68,8 @@ def _promote_variables(llvm: Any, module: Any, machine: Any) -> None:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
+    # llvmlite never frees a builder's 1.5 KB of callbacks. Nor can one builder serve twice, since
+    # each run leaves callbacks in it that point into that run's stack.
     with llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)) as builder:
         passes.run(module, builder)
     # `close` finds a base class's empty `_dispose` first, and would leak the passes.
