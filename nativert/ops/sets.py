@@ -96,6 +96,20 @@ def _starts_of_runs(entries: Array, *, equal_nan: bool) -> Array:
     return reductions.any(differs, range(1, entries.ndim)) | (iota(count) < 1)
 
 
+def _order_of_rows(rows: Array) -> Array:
+    """As `lexsort` by a matrix's columns, but with one sort in a loop however many they are."""
+    count, width = rows.shape
+    if width == 1:
+        return reductions.argsort(flatten(rows))
+
+    def by_column(_: Array, column: Array, order: Array) -> list[Array]:
+        keys = gather(rows, [order, column])
+        return [column > 0, column - 1, gather(order, [reductions.argsort(keys)])]
+
+    last = as_array(width - 1, INT64)
+    return repeat(by_column, [last >= 0, last, iota(count)])[2]
+
+
 def lexsort(keys: list[Array]) -> Array:
     """The positions that sort vectors by the first, then by the second, and so on."""
     order = reductions.argsort(keys[-1])
