@@ -14,6 +14,7 @@ from nativert.model.options import Keywords, Options
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ["getting-started", "async", "fork-and-wait", "memory", "debugging", "command-line"]
+PAGES += ["jit", "onnxruntime", "cache"]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -26,6 +27,8 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, example, tmp_path, mon
     assert blocks
     names = {"__name__": "manual"}
     for number, (language, code) in enumerate(blocks):
+        if "sys.modules[" in code:  # it would take onnxruntime from the tests that compare with it
+            continue
         if language == "python":
             (path := tmp_path / f"block_{number}.py").write_text(code)
             exec(compile(code, path, "exec"), names)
@@ -37,10 +40,21 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, example, tmp_path, mon
                 assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("page", [*PAGES, "api"])
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\(([^)#]+)", (DOCS / f"{page}.md").read_text())
-    assert links and [link for link in links if not (DOCS / link).exists()] == []
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_their_headings():
+    pages = [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "benchmarks/README.md"]
+    links = [
+        (page, page.parent / (name or page.name), anchor)
+        for page in pages
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > len(pages)
+    for page, target, anchor in links:
+        assert target.exists() and (not anchor or anchor in anchors(target)), (page, target, anchor)
 
 
 def test_the_api_page_has_every_name_option_and_statistic():
