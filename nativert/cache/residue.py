@@ -7,6 +7,12 @@ import mmap
 import sys
 from contextlib import suppress
 
+import numpy as np
+
+from nativert_executor.memory import address_of
+
+_HEAP_SIZE, _BLOCK = 64 << 20, 1 << 20  # the first is the most that a thread's heap holds
+
 _libc = ctypes.CDLL(None)
 
 
@@ -16,8 +22,16 @@ def release_heap() -> None:
     glibc has a heap for each of many threads. Each would keep the megabytes of the largest
     compilation that ever ran there, so a server would seem to leak until all had had their turn.
     """
-    with suppress(AttributeError):  # only glibc has it
-        _libc.malloc_trim(ctypes.c_size_t(0))
+    if not hasattr(_libc, "malloc_trim"):  # only glibc has it
+        return
+    _libc.malloc_trim(ctypes.c_size_t(0))
+    # That leaves the top of a thread's heap. Borrowed as blocks, its pages are ours to give back.
+    blocks = []
+    with suppress(MemoryError):
+        while len(blocks) < _HEAP_SIZE // _BLOCK:
+            blocks.append(np.empty(_BLOCK, np.uint8))
+            start = address_of(blocks[-1])
+            _discard(start + -start % mmap.PAGESIZE, _BLOCK - mmap.PAGESIZE)
 
 
 def release_llvm() -> None:
@@ -26,7 +40,11 @@ def release_llvm() -> None:
         return
     with suppress(OSError):
         for start, end in _unwritten("libllvmlite"):
-            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+            _discard(start, end - start)
+
+
+def _discard(start: int, size: int) -> None:
+    _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def _unwritten(library: str) -> list[tuple[int, int]]:

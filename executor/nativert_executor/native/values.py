@@ -253,12 +253,6 @@ class Value:
             return self
         return self.function.pure(self.type * 1, f"extractelement {self}, i32 {index}", self)
 
-    def with_lane(self, index: int, value: Value) -> Value:
-        if self.type.lanes == 1:
-            return value
-        text = f"insertelement {self}, {value}, i32 {index}"
-        return self.function.pure(self.type, text, self, value)
-
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """Picks lanes from this vector and, counting on, from ``other``."""
         if len(lanes) == 1:
