@@ -31,11 +31,13 @@ from benchmarks.zoo import ZOO, Feeds, Rng, normal
 
 CLIENTS, REQUESTS = 6, 40  # in each round, and by each client
 ZOO_MODELS = ("mlp", "dlrm", "silero_vad", "magika", "xenova_minilm")
+# A frame of MiniLM takes 23 MB. With no limit, a sample would tell how many runs chanced to overlap.
+ZOO_LAYOUT = nativert.LayoutSettings(frames=2)
 # How far each figure may rise from the middle third of a run to the last third.
 ALLOWED_GROWTH = {
     "resident MB": 8,
     "heap MB": 4,
-    "Python blocks": 5000,
+    "Python blocks": 2000,
     "mappings": 40,
     "files": 2,
     "threads": 4,
@@ -99,6 +101,10 @@ class Subject:
     path: Path
     cases: Sequence[tuple[Feeds, list[np.ndarray]]]
     tolerance: float = 1e-4
+    layout: nativert.LayoutSettings | None = None
+
+    def load(self) -> nativert.Model:
+        return nativert.load(self.path, layout=self.layout)
 
 
 def answered(path: Path, requests: Sequence[Feeds]) -> list[tuple[Feeds, list[np.ndarray]]]:
@@ -134,7 +140,9 @@ def from_zoo(folder: Path, rng: Rng) -> list[Subject]:
             sizes = [small + (large - small) * rng.random(small.size) ** 3 for _ in range(20)]
             cases = answered(path, [entry.make_feeds(rng, *map(int, size)) for size in sizes])
             paths = (path.with_suffix(suffix) for suffix in entry.suffixes)
-            subjects += [Subject(p, cases, entry.tolerance) for p in paths if p.exists()]
+            subjects += [
+                Subject(p, cases, entry.tolerance, ZOO_LAYOUT) for p in paths if p.exists()
+            ]
     return subjects
 
 
@@ -145,7 +153,7 @@ class Service:
         self.outcomes: Counter[str] = Counter()
         self._random, self._workspace = random.Random(seed), nativert.Workspace()
         self._subjects = [*subjects, *subjects]
-        self.models = [nativert.load(subject.path) for subject in self._subjects]
+        self.models = [subject.load() for subject in self._subjects]
 
     async def round(self) -> None:
         async with anyio.create_task_group() as group:
@@ -157,7 +165,7 @@ class Service:
         """Closes the copies that come and go, whose options would add noise to a sample."""
         for index in range(len(self.models) // 2, len(self.models)):
             self.models[index].close()
-            self.models[index] = nativert.load(self._subjects[index].path)
+            self.models[index] = self._subjects[index].load()
 
     async def _replace(self) -> None:
         choose, count = self._random.choice, len(self.models)
@@ -209,19 +217,30 @@ def _scale(expected: np.ndarray) -> float:
     return max(float(np.linalg.norm(expected)), 0.1)
 
 
+def python_blocks() -> int:
+    """How many live objects, and parts of them, Python has allocated."""
+    gc.collect()
+    sys._clear_type_cache()  # it keeps up to 4,096 dead names of attributes, and fills slowly
+    return sys.getallocatedblocks()
+
+
+def heap_bytes() -> int:
+    """What ``malloc`` has handed out, without its free lists."""
+    heap = psutil.heap_info()
+    return int(heap.heap_used + heap.mmap_used)
+
+
 def held() -> dict[str, float]:
     """What the process holds now."""
-    gc.collect()
-    process = psutil.Process()
+    blocks, process = python_blocks(), psutil.Process()
     figures = {
         "resident MB": process.memory_info().rss / 1e6,
-        "Python blocks": sys.getallocatedblocks(),
+        "Python blocks": blocks,
         "files": process.num_fds(),
         "threads": process.num_threads(),
     }
-    if hasattr(psutil, "heap_info"):  # what malloc has handed out, without its free lists
-        heap = psutil.heap_info()
-        figures["heap MB"] = (heap.heap_used + heap.mmap_used) / 1e6
+    if hasattr(psutil, "heap_info"):
+        figures["heap MB"] = heap_bytes() / 1e6
     if hasattr(process, "memory_maps"):  # not on macOS
         figures["mappings"] = len(process.memory_maps(grouped=False))
     return figures

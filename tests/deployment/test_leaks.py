@@ -1,6 +1,8 @@
 """Each kind of activity, repeated on its own, leaves nothing behind."""
 
+import gc
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import anyio
@@ -60,13 +62,17 @@ def under_asyncio(model):
     anyio.run(requests, model, backend="asyncio")
 
 
-def least_growth(activity, figure, times):
+def least_growth(activity, times, measure=endurance.python_blocks):
     """A leak shows in every stretch. A cache that fills, or a thread that starts, does not."""
     marks = []
-    for _ in range(5):
-        for _ in range(times):
-            activity()
-        marks.append(endurance.held()[figure])
+    gc.freeze()  # or each collection would go through all that other tests have imported
+    try:
+        for _ in range(5):
+            for _ in range(times):
+                activity()
+            marks.append(measure())
+    finally:
+        gc.unfreeze()
     return np.diff(marks).min() / times
 
 
@@ -75,7 +81,7 @@ def least_growth(activity, figure, times):
 )
 def test_no_python_object_is_left_behind(activity):
     with nativert.load(MLP) as model:
-        assert least_growth(lambda: activity(model), "Python blocks", times=30) < 0.9
+        assert least_growth(lambda: activity(model), times=20) < 0.9
 
 
 def test_compiling_beside_a_model_with_the_same_weights_leaves_nothing_behind():
@@ -83,7 +89,7 @@ def test_compiling_beside_a_model_with_the_same_weights_leaves_nothing_behind():
         nativert.load(MLP, cache=False, warmup={"x": X}).close()
 
     with nativert.load(MLP, cache=False, warmup={"x": X}):
-        assert least_growth(cycle, "Python blocks", times=4) < 4
+        assert least_growth(cycle, times=5) < 2
 
 
 @needs_glibc
@@ -95,16 +101,23 @@ def test_generating_code_leaves_only_what_llvmlite_cannot_free():
     def cycle():
         Library([assemble(definitions, current_target())])
 
-    assert least_growth(cycle, "heap MB", times=20) < 2000e-6
+    assert least_growth(cycle, times=20, measure=endurance.heap_bytes) < 2000
 
 
 @needs_glibc
-def test_compiling_gives_the_heaps_free_pages_back():
+@pytest.mark.parametrize("is_scattered", [True, False], ids=["between blocks", "at the top"])
+def test_compiling_gives_the_free_pages_of_its_threads_heap_back(is_scattered):
     model = nativert.load(MLP, cache=False)
     model.run({"x": X}, ["hidden"])
-    # Freed between blocks that stay, as a compiler's are, they would stay resident.
-    blocks = [np.ones(64_000 if n % 2 else 2000, np.uint8) for n in range(2000)]
-    del blocks[1::2]
-    before = psutil.Process().memory_info().rss
-    model(X)
-    assert psutil.Process().memory_info().rss < before - 30e6
+    np.empty(30_000_000, np.uint8)  # having freed this, glibc keeps twice as much for reuse
+
+    def released():
+        sizes = [2000, 56_000] * 500 if is_scattered else [2000, 28_000_000]
+        blocks = [np.ones(size, np.uint8) for size in sizes]
+        del blocks[1::2]
+        before = psutil.Process().memory_info().rss
+        model(X)
+        return before - psutil.Process().memory_info().rss
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(released).result() > 15e6
