@@ -1,7 +1,8 @@
 """Linear quantisation, and products of quantised arrays in integer arithmetic.
 
-Kernels multiply the 8-bit values as they are. Zero points are corrected for afterwards, with sums
-of rows and columns that are computed once where they belong to weights.
+Zero points are corrected for after multiplying, with sums of rows and columns that are computed once
+where they belong to weights. The fastest instruction multiplies uint8 by int8, so values and zero
+points of the other type move by 128.
 """
 
 from __future__ import annotations
@@ -14,12 +15,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nativert import ops
-from nativert.ir import sizes
+from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import FLOAT32, INT32, DType
 from nativert.ir.graph import Array, number
 from nativert.ir.tracing import can_guard, guard, specialise
 from nativert.ops import small_types
 from nativert.ops.pooling import Window
+
+_INT8, _UINT8 = np.dtype("int8"), np.dtype("uint8")
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,32 @@ class Quantised:
 _SOURCES: WeakKeyDictionary[Array, Quantised] = WeakKeyDictionary()
 
 
+def _moved(x: Array, dtype: DType) -> Array:
+    """An int8 or uint8 array at the same place in the range of ``dtype``, which is one of those."""
+    if x.dtype == dtype:
+        return x
+    if dtype == _INT8:
+        return primitives.bitcast(x ^ 128, dtype=dtype)
+    # Undoing the line above means that between two layers only one of the forms is stored.
+    if x.primitive == "bitcast" and x.operands[0].attributes.get("operation") == "bitwise_xor":
+        source, bits = x.operands[0].operands
+        if number(bits) == 128:
+            return source
+    return primitives.bitcast(x, dtype=dtype) ^ 128
+
+
+def _factor(values: Array, zero: Array, dtype: DType) -> tuple[Array, Array]:
+    """The values as ``dtype`` if they are 8-bit integers, and their zero point in int32."""
+    if values.dtype not in (_INT8, _UINT8):
+        return values, ops.cast(zero, INT32)
+    shift = np.iinfo(dtype).min - np.iinfo(values.dtype).min
+    return _moved(values, dtype), ops.cast(zero, INT32) + shift
+
+
 def quantise(x: Array, scale: Array, zero: Array, *, saturate: bool = True) -> Array:
     """The nearest values of the zero point's type. ``saturate`` matters only to floats."""
+    if zero.dtype == _INT8:
+        return _moved(quantise(x, scale, _moved(zero, _UINT8)), _INT8)
     steps = ops.cast(x / scale, FLOAT32)
     if not small_types.is_whole(zero.dtype):
         shifted = steps if number(zero) == 0 else steps + small_types.widen(zero)
@@ -70,8 +97,11 @@ def quantise_dynamically(x: Array) -> Quantised:
 
 def dequantise(q: Quantised, dtype: DType = FLOAT32) -> Array:
     """The real numbers. `source_of` can find ``q`` again from them."""
-    values = small_types.widen(q.values)
-    centred = values if number(q.zero) == 0 else values - small_types.widen(q.zero)
+    values, zero = q.values, q.zero
+    if values.dtype == _INT8 and values.primitive == "bitcast":
+        values, zero = _factor(values, zero, _UINT8)
+    values = small_types.widen(values)
+    centred = values if number(zero) == 0 else values - small_types.widen(zero)
     result = ops.cast(centred * small_types.widen(q.scale), dtype)
     if q.values.dtype.name in ("int8", "uint8") and dtype == FLOAT32:
         _SOURCES[result] = q
@@ -96,7 +126,7 @@ def integer_matmul(a: Array, a_zero: Array, b: Array, b_zero: Array) -> Array:
         return ops.squeeze(integer_matmul(a, a_zero, ops.unsqueeze(b, 1), b_zero), -1)
     if a.ndim == 1:
         return ops.squeeze(integer_matmul(ops.unsqueeze(a, 0), a_zero, b, b_zero), -2)
-    a_zero, b_zero = ops.cast(a_zero, INT32), ops.cast(b_zero, INT32)
+    (a, a_zero), (b, b_zero) = _factor(a, a_zero, _UINT8), _factor(b, b_zero, _INT8)
     columns = ops.sum(ops.cast(b, INT32), -2, keepdims=True) - b_zero * b.shape[-2]
     rows = ops.sum(ops.cast(a, INT32), -1, keepdims=True)
     return ops.matmul(a, b, INT32) - a_zero * columns - b_zero * rows
@@ -113,6 +143,8 @@ def integer_convolve(
     x: Array, x_zero: Array, weight: Array, weight_zero: Array, window: Window, groups: int
 ) -> Array:
     """Convolves in int32. ``x`` has one zero point; the weights may have one for each output."""
+    x, x_zero = _factor(x, x_zero, _UINT8)
+    weight, weight_zero = _factor(weight, weight_zero, _INT8)
     padded = ops.pad(x, window.padding, ops.cast(x_zero, x.dtype))
 
     def convolve(kernel: Array) -> Array:
@@ -122,9 +154,9 @@ def integer_convolve(
         )
 
     outputs, *taps = map(specialise, weight.shape)
-    zeros = ops.per_channel(ops.cast(weight_zero, INT32), x.ndim)
+    zeros = ops.per_channel(weight_zero, x.ndim)
     totals = ops.per_channel(ops.sum(ops.cast(weight, INT32), range(1, x.ndim)), x.ndim)
-    sums = convolve(weight) - ops.cast(x_zero, INT32) * (totals - zeros * math.prod(taps))
+    sums = convolve(weight) - x_zero * (totals - zeros * math.prod(taps))
     if number(zeros) == 0:
         return sums
     covered = convolve(ops.full((groups, *taps), 1, np.int8))
