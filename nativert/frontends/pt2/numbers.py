@@ -17,6 +17,7 @@ from nativert.ir.dtypes import BOOL, FLOAT64, INT64, is_float
 from nativert.ir.graph import Array, literal
 from nativert.ir.scalars import SCALARS
 from nativert.ir.sizes import Size
+from nativert.ir.tracing import can_guard, guard
 
 Number: TypeAlias = "Size | float | Array"
 
@@ -54,14 +55,19 @@ def _apply(operation: str, *operands: Number) -> Number:
     return simplest(ops.apply(operation, *(_array(x, is_real) for x in operands)))
 
 
+def _is_natural(divisor: Size) -> bool:
+    """A guard on its sign costs nothing. Dividing arrays instead would fix every size in them."""
+    return guard(divisor >= 0) if can_guard(divisor) else sizes.known(divisor >= 0)
+
+
 def _floor_divide(a: Number, b: Number) -> Number:
-    if sizes.is_size(a) and sizes.is_size(b) and sizes.known(b >= 0):
+    if sizes.is_size(a) and sizes.is_size(b) and _is_natural(b):
         return sizes.floor_divide(a, b)
     return _apply("floor_divide", a, b)
 
 
 def _remainder(a: Number, b: Number) -> Number:
-    if sizes.is_size(a) and sizes.is_size(b) and sizes.known(b >= 0):
+    if sizes.is_size(a) and sizes.is_size(b) and _is_natural(b):
         return a - sizes.floor_divide(a, b) * b
     return _apply("remainder", a, b)
 

@@ -259,6 +259,7 @@ INDEXING = Group(
         ],
         lambda x, i: (x.index_copy(2, i[0, 0], x[..., :3]), x.index_fill(2, i[0, 0], 1)),
         lambda x, i: x.index_add(2, i[0, 0] // 2, x[..., :3], alpha=2),
+        lambda x, i: (x > 0).index_add(2, i[0, 0], x[..., :3] < 0, alpha=False),
         lambda x, i: aten.index_put(x, [None, None, i[0, 0]], x[0, 0, :3]),
         lambda x, i: aten.index_put(x, [i[0, 0] * 0, None, i[0, 0] // 2], x[0, :, 0], True),
         lambda x, i: x.index_put([x[..., 0] > 0], x[0, 0, 0]),

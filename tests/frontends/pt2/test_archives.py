@@ -229,3 +229,14 @@ def test_an_argument_that_does_not_fit_its_tensor_is_refused(target, arguments, 
 
 def test_differences_of_a_huge_order_are_empty():
     assert one_call("diff.default", n=2**40).shape == (2, 0)
+
+
+def test_a_guard_whose_divisor_might_be_negative_fixes_no_size():
+    rows, columns = "L['x'].size()[0]", "L['x'].size()[1]"
+    builder = Builder(guards=[f"{rows} % ({rows} * ({columns} // 4 - 1)) != 0"])
+    builder.input("x", [BATCH, symbol("s1")])
+    builder.call("y", "x", "aten.neg.default", self="x")
+    model = load(builder.archive("y"))
+    for shape in (2, 40), (3, 40), (5, 120):
+        assert model(ones(*shape)).shape == shape
+    assert model.statistics().compiles == 1

@@ -129,6 +129,7 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> A
 
 @onnx_op("ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
+    ops.require({batch_axis, time_axis} == {0, 1}, "batch_axis and time_axis must be 0 and 1")
     time = ops.positions(x.shape, ops.one_axis(time_axis, x.ndim))
     ends = ops.reshape(lengths, ops.positions(x.shape, ops.one_axis(batch_axis, x.ndim)).shape)
     source = ops.where(time < ends, ends - 1 - time, time)

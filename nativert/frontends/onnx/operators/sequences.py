@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from nativert import ops
+from nativert import limits, ops
 from nativert.frontends.onnx import hosting, loops, schemas, sizing
 from nativert.frontends.onnx.interpreter import Body
 from nativert.frontends.onnx.registry import onnx_op
@@ -17,7 +17,7 @@ from nativert.frontends.onnx.tensors import dtype_of
 from nativert.frontends.onnx.values import Items, Opaque, Stacked, Value
 from nativert.ir import sizes
 from nativert.ir.graph import Array, number
-from nativert.ir.tracing import can_guard, specialise
+from nativert.ir.tracing import can_guard, located, specialise
 
 
 def _in_python(function: Callable[..., Any], type_: onnx.TypeProto, *inputs: Value) -> Value:
@@ -122,6 +122,7 @@ def split_to_sequence(
         ops.require(chunk > 0, "the length of its parts must be positive")
         # The number of parts is the graph's structure, so each new number compiles again.
         count = specialise(sizes.ceil_divide(total, chunk))
+        limits.within(count, limits.MOST_NODES, located("the parts of a split"))
         lengths = [*[chunk] * (count - 1), total - chunk * (count - 1)][:count]
         parts = ops.split(x, lengths, axis)
         return Items(

@@ -187,9 +187,8 @@ def index_reduce(
 
 @aten("index_add")
 def index_add(x: Array, dim: int, index: Array, source: Array, alpha: float = 1) -> Array:
-    return index_reduce(
-        x, dim, index, source if alpha == 1 or x.dtype == BOOL else source * alpha, "add"
-    )
+    scaled = source & bool(alpha) if x.dtype == BOOL else source * alpha
+    return index_reduce(x, dim, index, scaled, "add")
 
 
 @aten("index_fill")
