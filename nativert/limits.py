@@ -7,11 +7,11 @@ from nativert_executor.errors import UnsupportedError
 MOST_NESTING = 48
 """Branches, loops and forks inside each other; and likewise ONNX functions."""
 
-MOST_NODES = 250_000
+MOST_NODES = 100_000
 """The nodes of an ONNX graph, with each call of a function replaced by that function's."""
 
-MOST_PRIMITIVES = 1_000_000
-"""The primitives that the operators of one graph turn into."""
+MOST_PRIMITIVES = 200_000
+"""The primitives that the operators of one graph turn into. A transformer's layer has about 170."""
 
 MOST_AXES = 64
 """NumPy's own limit."""

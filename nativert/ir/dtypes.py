@@ -15,7 +15,7 @@ FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype.name in ("float32", "float64", "float16", "bfloat16")
+    return dtype.type.__name__ in ("float32", "float64", "float16", "bfloat16")  # `name` is slow
 
 
 def is_integer(dtype: DType) -> bool:
