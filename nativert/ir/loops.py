@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from nativert.ir import sizes
 from nativert.ir.dtypes import Data, DType
@@ -194,10 +194,15 @@ def flatten(index: Sequence[Size], shape: Shape) -> Size:
 
 
 class Substitution:
-    """Rewrites expressions in other loop variables, and turns elements into loads."""
+    """Rewrites expressions in other loop variables, and turns elements into loads.
 
-    def __init__(self, values: Mapping[Symbol, Size]) -> None:
-        self._values = dict(values)
+    ``loops`` has the new loops of those reductions whose own variables are replaced.
+    """
+
+    def __init__(
+        self, values: Mapping[Symbol, Size], loops: Mapping[Expression, tuple[Counter, ...]] = {}
+    ) -> None:
+        self._values, self._loops = dict(values), loops
         self._done: dict[Expression, Expression] = {}
 
     def size(self, size: Size) -> Size:
@@ -213,7 +218,8 @@ class Substitution:
                 self._done[x] = Load(x.dtype, x.storage, indices=(position,))
             else:
                 operands, indices = tuple(map(self, x.operands)), tuple(map(self.size, x.indices))
-                self._done[x] = replace(x, operands=operands, indices=indices)
+                own: dict[str, Any] = {"loops": self._loops[x]} if x in self._loops else {}
+                self._done[x] = replace(x, operands=operands, indices=indices, **own)
         return self._done[x]
 
 

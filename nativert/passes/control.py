@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 from nativert.ir import primitives, sizes
 from nativert.ir.dtypes import INT64
 from nativert.ir.graph import Array, Block
-from nativert.ir.loops import (
-    Storage,
-)
+from nativert.ir.loops import Storage
 from nativert.ir.sizes import Shape, Symbol
 from nativert.passes.memory import Control, Memory, new_storage
 

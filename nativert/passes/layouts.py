@@ -6,15 +6,7 @@ from collections.abc import Sequence
 
 from nativert.ir import sizes
 from nativert.ir.graph import Array, Block
-from nativert.ir.loops import (
-    Counter,
-    Element,
-    Expression,
-    Lookup,
-    Storage,
-    counters_in,
-    walk,
-)
+from nativert.ir.loops import Counter, Element, Expression, Lookup, Storage, counters_in, walk
 from nativert.ir.sizes import Shape, Size, Symbol
 from nativert.passes.fusion import Fusion
 from nativert.passes.products import result_order

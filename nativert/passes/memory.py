@@ -12,13 +12,7 @@ import numpy as np
 from nativert.ir import primitives
 from nativert.ir.effects import is_late
 from nativert.ir.graph import Array
-from nativert.ir.loops import (
-    Check,
-    Counter,
-    Expression,
-    Stage,
-    Storage,
-)
+from nativert.ir.loops import Check, Counter, Expression, Stage, Storage
 from nativert.ir.sizes import Shape, Symbol
 from nativert.passes.fusion import Fusion
 from nativert.passes.indexing import Indexer, counters, element

@@ -91,17 +91,17 @@ def _merged(
 
 def _merge_reductions(stage: Stage) -> Stage:
     change: dict[Symbol, Size] = {}
+    loops: dict[Expression, tuple[Counter, ...]] = {}
     for x in walk(*stage.values):
         if isinstance(x, Reduction):
             # The fastest loop goes innermost. The order is fixed here, so results repeat.
             largest = max(_loads(x), key=lambda load: len(load.counters), default=None)
             ordered = sorted(x.loops, key=lambda loop: -_pace(largest, loop))
-            loops, values = _merged(ordered, x.operands)
+            loops[x], values = _merged(ordered, x.operands)
             change |= values
-            object.__setattr__(x, "loops", loops)
-    return (
-        replace(stage, values=tuple(map(Substitution(change), stage.values))) if change else stage
-    )
+    if not loops:
+        return stage
+    return replace(stage, values=tuple(map(Substitution(change, loops), stage.values)))
 
 
 def _loads(x: Expression) -> list[Load]:

@@ -155,7 +155,7 @@ class Function:
     def loop(
         self, stop: Value | int, start: Value | int = 0, step: Value | int = 1
     ) -> Iterator[Value]:
-        """Counts from ``start`` while below ``stop``."""
+        """Counts from ``start`` while below ``stop``. A single known pass is written as no loop."""
         are_known = isinstance(stop, int) and isinstance(start, int) and isinstance(step, int)
         if are_known and start < stop <= start + step:
             yield self.integer(start)
