@@ -90,6 +90,8 @@ def _has_symbols(value: Any) -> bool:
         return any(isinstance(x, Symbolic | Outside) or _has_symbols(x) for x in value)
     if isinstance(value, Outside):
         name = value.__place__.text if value.__place__ else "an object"
+        if value.__kind__ is np.ndarray:
+            refuse(f"{name} cannot be compiled: its dtype is not bool, integer or real")
         refuse(
             f"{name} is a {value.__kind__.__name__}, and not a plain NumPy array of numbers",
             "Convert it with np.asarray.",

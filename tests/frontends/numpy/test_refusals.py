@@ -98,3 +98,8 @@ def test_a_raising_errstate_around_a_call_is_refused():
         function(X)
     with np.errstate(divide="raise"), pytest.raises(nativert.UnsupportedError, match="errstate"):
         function(X)
+
+
+def test_an_array_of_another_kind_is_refused_for_its_dtype():
+    with pytest.raises(nativert.UnsupportedError, match="x cannot be compiled: its dtype"):
+        nativert.jit(lambda x: np.sort(x))(np.ones(3, "complex64"))
