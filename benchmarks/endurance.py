@@ -31,7 +31,7 @@ from benchmarks.zoo import ZOO, Feeds, Rng, normal
 
 CLIENTS, REQUESTS = 6, 40  # in each round, and by each client
 ZOO_MODELS = ("mlp", "dlrm", "silero_vad", "magika", "xenova_minilm")
-# A frame of MiniLM takes 23 MB. With no limit, a sample would tell how many runs chanced to overlap.
+# A frame of MiniLM takes 23 MB, so with no limit a sample would count the runs that overlapped.
 ZOO_LAYOUT = nativert.LayoutSettings(frames=2)
 # How far each figure may rise from the middle third of a run to the last third.
 ALLOWED_GROWTH = {

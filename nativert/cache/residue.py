@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from nativert_executor.memory import address_of
+from nativert_executor.memory import Bytes, address_of
 
 _HEAP_SIZE, _BLOCK = 64 << 20, 1 << 20  # the first is the most that a thread's heap holds
 
@@ -26,7 +26,7 @@ def release_heap() -> None:
         return
     _libc.malloc_trim(ctypes.c_size_t(0))
     # That leaves the top of a thread's heap. Borrowed as blocks, its pages are ours to give back.
-    blocks = []
+    blocks: list[Bytes] = []
     with suppress(MemoryError):
         while len(blocks) < _HEAP_SIZE // _BLOCK:
             blocks.append(np.empty(_BLOCK, np.uint8))

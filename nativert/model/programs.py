@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from nativert.cache.folder import Folder
 from nativert.cache.residue import release_heap
 from nativert.cache.shelf import load_driver
+from nativert.cache.weights import LEAST_PACK
 from nativert.model.compiling import Recipe, compile_request, refuse_baked
 from nativert.model.forking import postponing_forks
 from nativert.model.options import Options
@@ -220,7 +221,8 @@ class Programs(ForkSafe):
                 else:
                     self._retire(variant)
             self.replaced = replaced
-        release_heap()
+        if sum(new.read().nbytes for new in changes.values()) >= LEAST_PACK:
+            release_heap()
 
     def statistics(self) -> Statistics:
         variants = sorted(self.variants, key=lambda variant: variant.used)
