@@ -19,6 +19,9 @@ MOST_AXES = 64
 MOST_TERMS, MOST_FACTORS = 10_000, 256
 """The terms of a formula for a size once it has been multiplied out, and the factors of each."""
 
+MOST_OVERHANG = 1 << 16
+"""How much longer a pooling window may be than its axis. Padding costs no memory, only time."""
+
 MOST_SKIPS = 1_000
 """The words that an n-gram of TfIdfVectorizer may skip. Each count takes a pass in Python."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nativert import ops
+from nativert import limits, ops
 from nativert.ir import sizes
 from nativert.ir.dtypes import identity, is_float, widened
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
-from nativert.ir.tracing import describe
+from nativert.ir.tracing import describe, located
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ class Window:
     def slide(self, x: Array, fill: float) -> Array:
         """``[..., *lengths]`` as ``[..., *positions, *shape]``, with ``fill`` outside ``x``."""
         ops.require(len(self.shape) <= x.ndim, f"too few axes to pool in {describe(x.shape)}")
+        for axis, taps in zip(self.axes, self.shape, strict=True):
+            overhang = taps - sizes.estimate(x.shape[axis])
+            limits.within(
+                overhang, limits.MOST_OVERHANG, located("a window's taps beyond its axis")
+            )
         widths = list(self.padding)
         for axis in self.axes if self.ceil_mode else ():
             low, high = widths[axis]

@@ -93,6 +93,16 @@ def test_a_mask_that_is_too_small_is_not_read_past_its_end():
         run(*one_node("ms.Attention", *inputs, num_heads=2))
 
 
+@pytest.mark.parametrize(
+    "node",
+    ["LRN<size = {}>", 'MaxPool<kernel_shape = [1, {}], auto_pad = "SAME_UPPER">'],
+)
+def test_a_window_over_endless_padding_is_refused(node):
+    assert run(model_of(f"y = {node.format(99)}(x)"), X)[0].shape == X["x"].shape
+    with pytest.raises(UnsupportedError, match="taps beyond its axis"):
+        run(model_of(f"y = {node.format(2**40)}(x)"), X)
+
+
 def test_endless_skips_are_refused():
     grams = {"ngram_counts": [0, 0], "ngram_indexes": [0], "pool_int64s": [1, 2], "mode": "TF"}
     grams |= {"min_gram_length": 2, "max_gram_length": 2}
