@@ -31,10 +31,14 @@ FOLDED_BYTES = 1 << 29
 _FREE_BYTES, _GROWTH = 1 << 28, 100
 
 
+class PastLimit(UnsupportedError):
+    """Unlike other refusals, it is not answered by trying the operator in Python."""
+
+
 def within(amount: int, limit: int, what: str) -> None:
     """Refuses an ``amount`` of ``what`` that is past its limit."""
     if amount > limit:
-        raise UnsupportedError(f"{what}: {amount:,} is more than nativert's limit of {limit:,}")
+        raise PastLimit(f"{what}: {amount:,} is more than nativert's limit of {limit:,}")
 
 
 def within_growth(made: int, stored: int, what: str, free: int = _FREE_BYTES) -> None:

@@ -89,7 +89,7 @@ def _fold_sizes(
             result = function.reduce(result, axis, keepdims=True)
     else:
         result = np.asarray(function(*values), object)
-    return None if any(item is None for item in result.flat) else result
+    return None if any(item is None for item in result.ravel()) else result
 
 
 # Sources
@@ -98,11 +98,11 @@ def _fold_sizes(
 def constant(value: Any, dtype: DTypeLike | None = None) -> Array:
     """A copy of an array, a number, a size or nested lists of those."""
     data = np.array(value)
-    if data.dtype == object and any(isinstance(item, Polynomial) for item in data.flat):
+    if data.dtype == object and any(isinstance(item, Polynomial) for item in data.ravel()):
         to = np.dtype(INT64 if dtype is None else dtype)
         if not (is_integer(to) or to == BOOL):
             return cast(constant(data), dtype=to)
-        items = [item if isinstance(item, Polynomial) else int(item) for item in data.flat]
+        items = [item if isinstance(item, Polynomial) else int(item) for item in data.ravel()]
         data = np.array(items, object).reshape(data.shape)
     else:
         to = np.dtype(dtype) if dtype is not None else INT64 if data.dtype == object else data.dtype

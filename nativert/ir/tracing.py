@@ -157,7 +157,7 @@ def _check_shape(shape: Shape) -> None:
 
 def _hashable(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
-        return tuple(value.flat) if value.dtype == object else value.tobytes()
+        return tuple(value.ravel()) if value.dtype == object else value.tobytes()
     # A measure is identified by what it reads, whichever new symbol was offered for it.
     return None if isinstance(value, Symbol) else value
 

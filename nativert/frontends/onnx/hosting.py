@@ -21,7 +21,7 @@ from nativert.ir.dtypes import DType
 from nativert.ir.graph import Array
 from nativert.ir.sizes import Size
 from nativert.ir.tracing import current, located
-from nativert_executor.errors import Error, ExecutionError
+from nativert_executor.errors import Error, ExecutionError, ModelError
 
 _Type: TypeAlias = "tuple[tuple[Size | None, ...], DType]"
 _OBJECT: _Type = (), np.dtype(object)
@@ -191,12 +191,20 @@ def has_reference(domain: str, op_type: str, opset: int) -> bool:
     return True
 
 
+def _check_grams(attributes: Mapping[str, Any]) -> None:
+    """The reference loops as often as these numbers say, whatever the input and the pool hold."""
+    limits.within(attributes["max_skip_count"], limits.MOST_SKIPS, located("max_skip_count"))
+    pool = attributes.get("pool_int64s") or attributes.get("pool_strings", ())
+    if not all(0 <= start <= len(pool) for start in attributes["ngram_counts"]):
+        raise ModelError(located(f"its ngram_counts must be places in its pool of {len(pool)}"))
+
+
 def reference_step(
     node: Node, inputs: Sequence[Value], attributes: Mapping[str, Any], reason: str
 ) -> list[Value]:
     """Runs a node on onnx's reference implementation."""
     if node.op_type == "TfIdfVectorizer":
-        limits.within(attributes["max_skip_count"], limits.MOST_SKIPS, located("max_skip_count"))
+        _check_grams(attributes)
     if node.op_type == "StringNormalizer":
         # The reference would make it the whole process's locale, and then not use it.
         attributes = {name: value for name, value in attributes.items() if name != "locale"}

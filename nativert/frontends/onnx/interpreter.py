@@ -7,7 +7,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nativert import ops
+from nativert import limits, ops
 from nativert.frontends.nodes import translating
 from nativert.frontends.onnx import hosting, registry, schemas, validity
 from nativert.frontends.onnx.graphs import Function, Graph, Node, Parser, Reference
@@ -74,7 +74,7 @@ class Scope:
             except Declined as declined:
                 reason = str(declined)
             except UnsupportedError as error:
-                if node.graphs:
+                if node.graphs or isinstance(error, limits.PastLimit):
                     raise
                 reason = str(error).removeprefix(tracing.located(""))
         if (function := schemas.body(node, inputs, attributes, self.context.parser)) is not None:

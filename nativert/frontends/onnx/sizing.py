@@ -155,7 +155,7 @@ def _ratios(x: Array, met: list[_Ratio], depth: int) -> Any:
     elif operation in _ARITHMETIC:
         operands = [_ratios(operand, met, depth - 1) for operand in x.operands]
         # A quotient has been rounded, unless it is by a power of two.
-        if any(ratio.bottom.bit_count() != 1 for operand in operands for ratio in operand.flat):
+        if any(ratio.bottom.bit_count() != 1 for operand in operands for ratio in operand.ravel()):
             raise _Inexact
         result = _each(_ARITHMETIC[operation], *operands)
     elif x.primitive in VIEWS or x.primitive == "concat":
@@ -165,5 +165,5 @@ def _ratios(x: Array, met: list[_Ratio], depth: int) -> Any:
         result = compute(x.primitive, operands, shape, np.dtype(object), x.attributes)
     else:
         raise _Inexact
-    met.extend(result.flat)
+    met.extend(result.ravel())
     return result

@@ -47,7 +47,7 @@ Value: TypeAlias = Array | Items | Stacked | Opaque | None
 
 def integers(x: Array | tuple[int, ...]) -> tuple[int, ...]:
     """Integers that decide the graph's structure, whether an input or an attribute gave them."""
-    return x if isinstance(x, tuple) else tuple(int(item) for item in ops.concrete(x).flat)
+    return x if isinstance(x, tuple) else tuple(int(item) for item in ops.concrete(x).ravel())
 
 
 def scalar(x: Array) -> Array:

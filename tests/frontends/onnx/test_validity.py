@@ -103,13 +103,21 @@ def test_a_window_over_endless_padding_is_refused(node):
         run(model_of(f"y = {node.format(2**40)}(x)"), X)
 
 
-def test_endless_skips_are_refused():
+def test_endless_skips_and_grams_outside_the_pool_are_refused():
     grams = {"ngram_counts": [0, 0], "ngram_indexes": [0], "pool_int64s": [1, 2], "mode": "TF"}
     grams |= {"min_gram_length": 2, "max_gram_length": 2}
     words = np.array([1, 5, 2])
     assert run(*one_node("TfIdfVectorizer", words, max_skip_count=9, **grams))[0].tolist() == [1]
     with pytest.raises(UnsupportedError, match=r"max_skip_count.*limit"):
         run(*one_node("TfIdfVectorizer", words, max_skip_count=2**62, **grams))
+    grams["ngram_counts"] = [0, 2**40]
+    with pytest.raises(ModelError, match="places in its pool of 2"):
+        run(*one_node("TfIdfVectorizer", words, max_skip_count=0, **grams))
+
+
+def test_a_constant_may_have_more_axes_than_numpy_iterates_over():
+    axes = np.zeros((1,) * 40, "int64")
+    assert run(*one_node("Unsqueeze", fed(3), axes))[0].shape == (1, 3)
 
 
 def test_a_model_does_not_set_the_locale_of_the_process(monkeypatch):
