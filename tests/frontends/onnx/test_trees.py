@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from onnx import numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 import nativert
 from nativert import ModelError
@@ -169,10 +168,10 @@ def test_a_tree_may_be_a_single_leaf():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_membership_of_sets(dtype):
-    """onnxruntime cuts a fraction off first, which the specification does not."""
-    assert_like_onnxruntime(*with_sets(np.floor(rows(300, dtype))))
-    model, feeds = with_sets(rows(300, dtype))
-    assert_same(run(model, feeds), ReferenceEvaluator(model).run(None, feeds))
+    """A fraction is in no set, like 3. onnxruntime would cut it to a whole number."""
+    x = rows(300, dtype)
+    whole = np.where((x == np.floor(x)) | np.isnan(x) | (np.arange(5) == 1), x, 3)
+    assert_same(run(*with_sets(x), host_ops=False), run_onnxruntime(*with_sets(whole)))
 
 
 @pytest.mark.parametrize(
