@@ -20,6 +20,9 @@ from nativert_executor.native.values import ADDRESS, BOOL, I32, I64, U64, Pointe
 THREADS = Symbol("lanes", hint=1, least=1, ceiling=4096)
 """How many threads may be inside one kernel at once."""
 
+_LONGEST_SUM = 6
+"""LLVM tries many groupings of each address's terms. With a hundred, that takes minutes."""
+
 Point = Mapping[Symbol, Value]
 Range = tuple[Value, Value]
 
@@ -107,7 +110,10 @@ class Kernel(Function):
                 parts += [reduce(Value.__mul__, unknown, self.integer(factor))] if factor else []
             else:
                 constant += factor
-        return reduce(Value.__add__, sorted(parts, key=_lateness), self.integer(0)) + constant
+        total = self.integer(0)
+        for count, part in enumerate(sorted(parts, key=_lateness)):
+            total = (total.opaque() if count and count % _LONGEST_SUM == 0 else total) + part
+        return total + constant
 
     def _atom(self, atom: Atom, find: Callable[[Symbol], Value | None]) -> Value:
         if isinstance(atom, Symbol):

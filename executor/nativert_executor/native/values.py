@@ -219,8 +219,7 @@ class Value:
         wider = target.bits > source.bits
         if source.kind == "f" and target.kind != "f":
             name = "fptosi" if target.kind == "i" else "fptoui"
-            raw = self.function.pure(target, f"{name} {self} to {target}", self)
-            return self.function.pure(target, f"freeze {raw}", raw)
+            return self.function.pure(target, f"{name} {self} to {target}", self).opaque()
         if source.kind == "f":
             name = "fpext" if wider else "fptrunc"
         elif target.kind == "f":
@@ -230,6 +229,10 @@ class Value:
         else:
             name = "trunc" if not wider else "sext" if source.kind == "i" else "zext"
         return self.function.pure(target, f"{name} {self} to {target}", self)
+
+    def opaque(self) -> Value:
+        """The same value, but never poison, and one that LLVM's loop analysis does not look into."""
+        return self.function.pure(self.type, f"freeze {self}", self)
 
     def view(self, scalar: Type) -> Value:
         """The same bits, as however many lanes of ``scalar`` they fill."""
