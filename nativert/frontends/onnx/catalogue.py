@@ -27,8 +27,10 @@ Each operator takes one of these routes:
 
 A native operator still takes a host step on strings, on complex numbers, when it rounds to
 float8e8m0, and on a sequence or an optional that is an input, an output or the state of a long
-loop. `statistics().host_steps` counts them. An `SVMClassifier` with probabilities for three or more
-classes is refused, because `onnx.reference` computes them wrongly.
+loop. `statistics().host_steps` counts them.
+
+Trees and classifiers follow the specification where onnxruntime departs from it. The label of a
+two-class ensemble is always the likelier class, and base values are always added.
 
 An `If` on sizes, or on integer or bool inputs of one element, is decided when the model is
 compiled; a call with another value of such an input compiles again. So does one that changes an

@@ -153,6 +153,8 @@ class Parser:
 
     def _converted(self, value: Any, owner: str) -> Any:
         match value:
+            case [int() | float(), *_]:
+                return tuple(value)
             case list():
                 return tuple(self._converted(item, owner) for item in value)
             case bytes():

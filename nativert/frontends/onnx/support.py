@@ -43,7 +43,7 @@ def check(graph: Graph, context: Context, *, host_ops: bool) -> None:
         key = node.domain, node.op_type, node.opset
         if key not in verdicts:
             verdicts[key] = _problem(node, host_ops)
-        if (problem := verdicts[key] or _fault_of_reference(node)) is not None:
+        if (problem := verdicts[key]) is not None:
             name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
             problems.setdefault((name, problem), []).append(node)
     if problems:
@@ -83,13 +83,6 @@ def _operators(
             yield from _operators(function.graph, context, (*callers, graph), seen)
         seen[graph] += 1 + (0 if function is None else seen[function.graph])
         limits.within(seen[graph], limits.MOST_NODES, "the model's nodes, with functions expanded")
-
-
-def _fault_of_reference(node: Node) -> str | None:
-    # It couples the pairwise probabilities with a dot product, where libsvm multiplies elements.
-    if node.op_type == "SVMClassifier" and len(node.attributes.get("prob_a", ())) > 1:
-        return "onnx.reference gets its probabilities wrong for three or more classes"
-    return None
 
 
 def _problem(node: Node, host_ops: bool) -> str | None:

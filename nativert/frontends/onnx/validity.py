@@ -51,5 +51,5 @@ def _is_of_kind(value: Any, kind: str) -> bool:
     if isinstance(value, Reference) or kind not in _CHECKED:
         return True
     if isinstance(value, tuple):
-        return kind.endswith("S") and all(_KINDS.get(type(x)) == kind[:-1] for x in value)
+        return kind.endswith("S") and {*map(_KINDS.get, {*map(type, value)})} <= {kind[:-1]}
     return _KINDS.get(type(value)) == kind

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto
+from onnx import AttributeProto, TensorProto
 
 from nativert.frontends.files import Buffer, File
 from nativert_executor.errors import ModelError
@@ -28,6 +28,11 @@ _DATA_FIELDS = {
     TensorProto.RAW_DATA_FIELD_NUMBER,
     TensorProto.FLOAT_DATA_FIELD_NUMBER,
     TensorProto.DOUBLE_DATA_FIELD_NUMBER,
+}
+_LIST_FIELDS = {
+    AttributeProto.FLOATS_FIELD_NUMBER,
+    AttributeProto.INTS_FIELD_NUMBER,
+    AttributeProto.STRINGS_FIELD_NUMBER,
 }
 
 _OTHER_FORMATS = {
@@ -121,7 +126,11 @@ class _Scanner:
         """A message's bytes without its large tensors."""
         if depth > _DEEPEST:
             raise DecodeError
-        fields = list(self._fields(start, end))
+        fields = []
+        for found in self._fields(start, end):
+            if descriptor is AttributeProto.DESCRIPTOR and found[0] in _LIST_FIELDS:
+                return self._bytes(start, end)  # no tensor, but maybe a million items
+            fields.append(found)
         is_tensor = descriptor is TensorProto.DESCRIPTOR
         has_one_run = is_tensor and sum(number in _DATA_FIELDS for number, *_ in fields) == 1
         parts = []

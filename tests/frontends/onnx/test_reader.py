@@ -145,15 +145,20 @@ def test_a_classifier_gives_labelled_scores():
     assert_like_onnxruntime(model, {"x": normal(6, 2)}, host_ops=True)
 
 
-def test_a_case_that_the_reference_gets_wrong_is_refused():
+def test_probabilities_of_three_classes_which_the_reference_gets_wrong():
     model = parsed(
         """g (float[n, 2] x) => (label, scores) {
-            label, scores = ai.onnx.ml.SVMClassifier<prob_a = [1.0, 1.0, 1.0]>(x)
+            label, scores = ai.onnx.ml.SVMClassifier<
+                classlabels_ints = [4, 5, 6], vectors_per_class = [1, 1, 1],
+                support_vectors = [1.0, 0.0, 0.0, 1.0, -1.0, -1.0],
+                coefficients = [1.0, -1.0, -0.5, 0.5, 0.7, -0.7], rho = [0.1, 0.0, -0.2],
+                kernel_type = "RBF", kernel_params = [0.5, 0.0, 3.0],
+                prob_a = [-2.0, -1.5, -3.0], prob_b = [0.1, 0.0, -0.1]
+            >(x)
         }""",
         domains=', "ai.onnx.ml": 1',
     )
-    with pytest.raises(UnsupportedError, match="three or more classes"):
-        read(model.SerializeToString())
+    assert_like_onnxruntime(model, {"x": normal(6, 2)})
 
 
 def test_errors_name_the_node():
