@@ -82,7 +82,9 @@ class Memory:
         self._movable[storage] = self._begun.pop(storage, self._segment)
 
     def _find(self, x: Array) -> Storage | None:
-        if x not in self.storage and (x in self.fusion.folded or x.primitive == "weight"):
+        # Lowering makes constants too, as when it pads a small factor.
+        is_data = x.primitive in ("weight", "constant") and x.is_static and x.size != 0
+        if x not in self.storage and (x in self.fusion.folded or is_data):
             self.storage[x] = self.keep(x, row_major(x))
         return self.storage.get(x)
 

@@ -190,3 +190,8 @@ def test_a_loop_state_that_one_kernel_makes_and_then_copies_is_not_live_before()
         return ops.repeat(body, [ops.constant(True), ops.constant(0), a, b])[3]
 
     check(function, np.int64([3]), normal(1), in_place=False)
+
+
+def test_a_small_constant_factor_may_be_padded_to_whole_groups():
+    left = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    check(lambda x: ops.matmul(ops.constant(left), x, "int32"), np.ones((3, 5), np.int8))
