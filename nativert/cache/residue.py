@@ -5,15 +5,12 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
-from contextlib import suppress
-
-import numpy as np
-
-from nativert_executor.memory import Bytes, address_of
+from contextlib import ExitStack, suppress
 
 _HEAP_SIZE, _BLOCK = 64 << 20, 1 << 20  # the first is the most that a thread's heap holds
 
 _libc = ctypes.CDLL(None)
+_libc.malloc.restype = ctypes.c_void_p
 
 
 def release_heap() -> None:
@@ -24,14 +21,13 @@ def release_heap() -> None:
     """
     if not hasattr(_libc, "malloc_trim"):  # only glibc has it
         return
+    # `malloc_trim` leaves the top of a thread's heap. Borrowed as blocks, it is ours to give back.
+    with ExitStack() as borrowed:
+        for _ in range(_HEAP_SIZE // _BLOCK):
+            if start := _libc.malloc(ctypes.c_size_t(_BLOCK)):
+                borrowed.callback(_libc.free, ctypes.c_void_p(start))
+                _discard(start + -start % mmap.PAGESIZE, _BLOCK - mmap.PAGESIZE)
     _libc.malloc_trim(ctypes.c_size_t(0))
-    # That leaves the top of a thread's heap. Borrowed as blocks, its pages are ours to give back.
-    blocks: list[Bytes] = []
-    with suppress(MemoryError):
-        while len(blocks) < _HEAP_SIZE // _BLOCK:
-            blocks.append(np.empty(_BLOCK, np.uint8))
-            start = address_of(blocks[-1])
-            _discard(start + -start % mmap.PAGESIZE, _BLOCK - mmap.PAGESIZE)
 
 
 def release_llvm() -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nativert.cache.residue import release_heap
 from nativert.frontends.source import Convention, Source, TensorInfo
 from nativert.ir.graph import Weight
 from nativert.model import conventions
@@ -23,6 +24,7 @@ from nativert.model.samples import Sampler
 from nativert.model.signature import Signature
 from nativert.model.stored import Stored
 from nativert_executor import Cancellation, Error, ExecutionError, Executor, InputError, Planner
+from nativert_executor.loops import running_loop
 
 if TYPE_CHECKING:
     from nativert.cache.shelf import Shelf
@@ -138,6 +140,8 @@ class LoadedModel(Model):
     def close(self) -> None:
         super().close()
         self._source = self._origin = None
+        if running_loop() is None:  # it can take milliseconds, so `aclose` has a thread do it
+            release_heap()
 
     def __nativert_lift__(self, place: Any) -> Any:
         from nativert.model.inlining import Inlined

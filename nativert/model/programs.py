@@ -258,8 +258,8 @@ class Programs(ForkSafe):
         try:
             await self.queue.aclose()
         finally:
-            await to_thread(self._outwait_compiler, abort=lambda: False)
+            await to_thread(self._clear_up, abort=lambda: False)
 
-    def _outwait_compiler(self) -> None:
-        with self._lock:
-            pass
+    def _clear_up(self) -> None:
+        with self._lock:  # which a compilation holds
+            release_heap()

@@ -37,7 +37,8 @@ def test_a_closed_model_frees_its_code_weights_and_files(tmp_path, cache):
             closed.append(model)  # closing must be enough, without the last reference going
         return endurance.held()
 
-    before, after = cycle(2), cycle(20)
+    before, *_, after = marks = [cycle(times) for times in (2, 7, 7, 7)]
     assert after["files"] <= before["files"]
     assert after.get("mappings", 0) < before.get("mappings", 0) + 15
-    assert after["resident MB"] < before["resident MB"] + 10
+    # A leak shows in every stretch. The kernel, filling out huge pages now and then, does not.
+    assert np.diff([mark["resident MB"] for mark in marks]).min() < 3.5

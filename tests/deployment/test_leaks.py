@@ -105,8 +105,9 @@ def test_generating_code_leaves_only_what_llvmlite_cannot_free():
 
 
 @needs_glibc
+@pytest.mark.parametrize("act", [lambda m: m(X), lambda m: m.close()], ids=["compile", "close"])
 @pytest.mark.parametrize("is_scattered", [True, False], ids=["between blocks", "at the top"])
-def test_compiling_gives_the_free_pages_of_its_threads_heap_back(is_scattered):
+def test_the_free_pages_of_a_threads_heap_go_back(act, is_scattered):
     model = nativert.load(MLP, cache=False)
     model.run({"x": X}, ["hidden"])
     np.empty(30_000_000, np.uint8)  # having freed this, glibc keeps twice as much for reuse
@@ -116,7 +117,7 @@ def test_compiling_gives_the_free_pages_of_its_threads_heap_back(is_scattered):
         blocks = [np.ones(size, np.uint8) for size in sizes]
         del blocks[1::2]
         before = psutil.Process().memory_info().rss
-        model(X)
+        act(model)
         return before - psutil.Process().memory_info().rss
 
     with ThreadPoolExecutor(1) as pool:
