@@ -1,8 +1,8 @@
 """Linear quantisation, and products of quantised arrays in integer arithmetic.
 
-Zero points are corrected for after multiplying, with sums of rows and columns that are computed once
-where they belong to weights. The fastest instruction multiplies uint8 by int8, so values and zero
-points of the other type move by 128.
+Zero points are corrected for after multiplying, with sums of rows and columns that are computed
+once where they belong to weights. The fastest instruction multiplies uint8 by int8, so values and
+zero points of the other type move by 128.
 """
 
 from __future__ import annotations
