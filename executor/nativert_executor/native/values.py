@@ -231,7 +231,7 @@ class Value:
         return self.function.pure(target, f"{name} {self} to {target}", self)
 
     def opaque(self) -> Value:
-        """The same value, but never poison, and one that LLVM's loop analysis does not look into."""
+        """The same value, but never poison, and closed to LLVM's loop analysis."""
         return self.function.pure(self.type, f"freeze {self}", self)
 
     def view(self, scalar: Type) -> Value:
