@@ -1,8 +1,17 @@
 """Every error that nativert raises on purpose."""
 
 
+def printable(text: object) -> str:
+    """With escapes in place of the characters that a terminal or an XML parser would act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 class Error(Exception):
     """The base of all of nativert's errors."""
+
+    def __str__(self) -> str:
+        # Messages quote a model's names, and end up in terminals and logs.
+        return "\n".join(map(printable, super().__str__().split("\n")))
 
 
 class ModelError(Error):

@@ -10,8 +10,8 @@ from nativert.cli.bench import bench
 from nativert.cli.inspect import inspect
 from nativert.cli.pack import pack
 from nativert.cli.run import run
-from nativert.cli.text import printable
 from nativert.cli.verify import verify
+from nativert_executor.errors import printable
 
 
 class _Commands(click.Group):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
-from nativert.cli.text import printable, size
+from nativert.cli.text import size
 from nativert.model.inspection import Inspection
+from nativert_executor.errors import printable
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 90, 56, 1080, 520
 _COLOURS = ("#4e79a7", "#f28e2b", "#59a14f", "#b07aa1", "#76b7b2", "#edc948", "#9c755f")

@@ -14,10 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-
-def printable(text: object) -> str:
-    """With escapes in place of the characters that a terminal or an XML parser would act on."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+from nativert_executor.errors import printable
 
 
 def say(text: str = "", style: str = "") -> None:

@@ -32,7 +32,7 @@ from nativert_executor import (
     Workspace,
     to_thread,
 )
-from nativert_executor.errors import closed_error
+from nativert_executor.errors import closed_error, printable
 
 if TYPE_CHECKING:
     from nativert.ir.graph import Weight
@@ -190,7 +190,8 @@ class Programs(ForkSafe):
         if not recipe.is_cached:
             release_heap()
         made = "came from the cache" if recipe.is_cached else "compiled"
-        logger.info("%s %s in %.2f s: %s", self.name, made, time.perf_counter() - start, reason)
+        seconds = time.perf_counter() - start
+        logger.info("%s %s in %.2f s: %s", self.name, made, seconds, printable(reason))
         if self.is_closed:
             self.close()
             self.check_open()

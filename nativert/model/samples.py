@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ import numpy as np
 
 from nativert.frontends.source import TensorInfo
 from nativert.ir.dtypes import is_float
+from nativert.ir.sizes import LARGEST
 from nativert.model.options import Feeds, suggestion
 from nativert_executor import InputError
 
@@ -178,6 +180,8 @@ def _total(name: int | str, lengths: Mapping[str, int]) -> int:
 
 
 def _values(info: TensorInfo, shape: list[int], rng: np.random.Generator) -> Any:
+    if math.prod(filter(None, shape)) > LARGEST:
+        raise InputError(f"input {info.name!r} would have the shape {shape}, which is too large.")
     if _is_mask(info) or (not is_float(info.dtype) and len(shape) < 2):
         return np.ones(shape, info.dtype)
     if is_float(info.dtype):

@@ -1,6 +1,7 @@
 """A model's names stay text in the generated code, the cache, profiles and traces."""
 
 import json
+import logging
 
 import numpy as np
 import onnx
@@ -41,3 +42,19 @@ def test_a_profile_and_its_trace_hold_them_as_text(path, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert any("look" in event["name"] for event in events)
     assert "look" in str(profile) and is_plain(str(profile))
+
+
+@pytest.mark.parametrize(
+    "arguments", [(IDS + 1, ROWS), (IDS[:2], ROWS), (IDS, ROWS[0]), (IDS, ROWS[:, :5]), (IDS,)]
+)
+def test_an_error_has_no_control_codes(path, arguments):
+    with pytest.raises(nativert.Error) as caught:
+        nativert.load(path)(*arguments)
+    assert is_plain(str(caught.value))
+
+
+def test_the_log_has_no_control_codes(path, caplog):
+    caplog.set_level(logging.DEBUG, "nativert")
+    model = nativert.load(path, cache=False)
+    model(IDS, ROWS), model(IDS[:0], ROWS[:0])
+    assert caplog.messages and all(map(str.isprintable, caplog.messages))

@@ -41,3 +41,8 @@ def test_given_arrays_are_kept_and_decide_the_sizes_that_they_share():
     text = "g (float[n] x, float[n] z) => (float[n] y) { y = Add(x, z) }"
     feeds = Sampler(nativert.load(from_text(text)), {"x": (x := np.ones(7))}).accepted()
     assert feeds["x"] is x and feeds["z"].shape == (7,)
+
+
+def test_a_size_that_no_array_could_have_is_refused():
+    with pytest.raises(nativert.InputError, match="too large"):
+        shapes("g (float[n, 3] x) => (y) { y = Neg(x) }", {"n": 10**20})

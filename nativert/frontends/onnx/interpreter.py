@@ -80,7 +80,7 @@ class Scope:
         if (function := schemas.body(node, inputs, attributes, self.context.parser)) is not None:
             return self._call(function, node, inputs, attributes, tracing.current().origin)
         # For three classes or more, onnx.reference gets an SVM's probabilities wrong.
-        is_trusted = node.op_type != "SVMClassifier" or len(attributes.get("prob_a", ())) < 2
+        is_trusted = node.op_type != "SVMClassifier" or len(attributes.get("prob_a") or ()) < 2
         if not (is_trusted and hosting.has_reference(node.domain, node.op_type, node.opset)):
             raise UnsupportedError(tracing.located(reason))
         return hosting.reference_step(node, inputs, attributes, reason)
