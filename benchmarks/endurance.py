@@ -31,8 +31,6 @@ from benchmarks.zoo import ZOO, Feeds, Rng, normal
 
 CLIENTS, REQUESTS = 6, 40  # in each round, and by each client
 ZOO_MODELS = ("mlp", "dlrm", "silero_vad", "magika", "xenova_minilm")
-# A frame of MiniLM takes 23 MB, so with no limit a sample would count the runs that overlapped.
-ZOO_LAYOUT = nativert.LayoutSettings(frames=2)
 # How far each figure may rise from the middle third of a run to the last third.
 ALLOWED_GROWTH = {
     "resident MB": 8,
@@ -101,10 +99,6 @@ class Subject:
     path: Path
     cases: Sequence[tuple[Feeds, list[np.ndarray]]]
     tolerance: float = 1e-4
-    layout: nativert.LayoutSettings | None = None
-
-    def load(self) -> nativert.Model:
-        return nativert.load(self.path, layout=self.layout)
 
 
 def answered(path: Path, requests: Sequence[Feeds]) -> list[tuple[Feeds, list[np.ndarray]]]:
@@ -140,9 +134,7 @@ def from_zoo(folder: Path, rng: Rng) -> list[Subject]:
             sizes = [small + (large - small) * rng.random(small.size) ** 3 for _ in range(20)]
             cases = answered(path, [entry.make_feeds(rng, *map(int, size)) for size in sizes])
             paths = (path.with_suffix(suffix) for suffix in entry.suffixes)
-            subjects += [
-                Subject(p, cases, entry.tolerance, ZOO_LAYOUT) for p in paths if p.exists()
-            ]
+            subjects += [Subject(p, cases, entry.tolerance) for p in paths if p.exists()]
     return subjects
 
 
@@ -153,7 +145,7 @@ class Service:
         self.outcomes: Counter[str] = Counter()
         self._random, self._workspace = random.Random(seed), nativert.Workspace()
         self._subjects = [*subjects, *subjects]
-        self.models = [subject.load() for subject in self._subjects]
+        self.models = [nativert.load(subject.path) for subject in self._subjects]
 
     async def round(self) -> None:
         async with anyio.create_task_group() as group:
@@ -165,7 +157,7 @@ class Service:
         """Closes the copies that come and go, whose options would add noise to a sample."""
         for index in range(len(self.models) // 2, len(self.models)):
             self.models[index].close()
-            self.models[index] = self._subjects[index].load()
+            self.models[index] = nativert.load(self._subjects[index].path)
 
     async def _replace(self) -> None:
         choose, count = self._random.choice, len(self.models)
