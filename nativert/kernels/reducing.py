@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _UNROLLED = 9
 """The last loops of a reduction are written out, up to this many points."""
 
+_RUN = 32
+
 
 def start_of(kernel: Kernel, operation: str, dtype: DType) -> Value:
     start = identity(operation, dtype)
@@ -90,28 +92,65 @@ def _inside(evaluate: Evaluator, point: Point, lanes: Lanes | None) -> Evaluator
 
 
 def down(evaluate: Evaluator, reductions: Sequence[Reduction]) -> list[Value]:
-    """Each lane has its own result. The reductions are alike, and go through their loops as one."""
+    """Each lane has its own result. The reductions are alike, and go through their loops as one.
+
+    Their steps go in short runs that each start a result of their own. That shortens the chain of
+    additions, and keeps rounding errors from piling up.
+    """
     kernel, lanes, x = evaluate.kernel, evaluate.lanes, reductions[0]
-    extents, first = [loop.extent for loop in x.loops], len(x.loops)
-    while first and sizes.product(extents[first - 1 :]) in range(_UNROLLED + 1):
+    first = len(x.loops)
+    while first and sizes.product(c.extent for c in x.loops[first - 1 :]) in range(_UNROLLED + 1):
         first -= 1
-    start = start_of(kernel, x.operation, x.dtype)
-    totals = [kernel.variable(start.splat(lanes.width if lanes else 1)) for _ in reductions]
-    # Steps that are written out start a sum of their own, which shortens the chain of additions.
-    is_split = 0 < first < len(extents)
-    with kernel.nest(x.loops[:first], {}) as outer:
-        if first == len(extents) > 0:
-            _prefetch(_inside(evaluate, outer, lanes), x)
-        parts = [start if is_split else total.value for total in totals]
-        for index in product(*(range(sizes.estimate(n)) for n in extents[first:])):
-            point: Point = dict(zip(x.loops[first:], map(kernel.integer, index), strict=True))
-            inside = _inside(evaluate, {**outer, **point}, lanes)
-            parts = [_step(inside, *pair) for pair in zip(reductions, parts, strict=True)]
+    start = start_of(kernel, x.operation, x.dtype).splat(lanes.width if lanes else 1)
+    if not first:
+        return _written_out(evaluate, reductions, x.loops, start)
+    totals = [kernel.variable(start) for _ in reductions]
+
+    def add(parts: Sequence[Value]) -> None:
         for total, part in zip(totals, parts, strict=True):
-            total.value = (
-                arithmetic.apply(x.operation, x.dtype, total.value, part) if is_split else part
-            )
+            total.value = arithmetic.apply(x.operation, x.dtype, total.value, part)
+
+    with kernel.nest(x.loops[: min(first, len(x.loops) - 1)], {}) as point:
+        inside = _inside(evaluate, point, lanes)
+        if first < len(x.loops):
+            add(_written_out(inside, reductions, x.loops[first:], start))
+        else:
+            length = kernel.extent(x.loops[-1])
+            run = _RUN if x.operation == "add" and is_float(x.dtype) else sizes.LARGEST
+            with kernel.loop(length, step=run) as at:
+                is_whole = sizes.known(x.loops[-1].extent <= run)
+                stop = length if is_whole else (at + run).minimum(length)
+                add(_looped(inside, reductions, at, stop, start))
     return [total.value for total in totals]
+
+
+def _written_out(
+    evaluate: Evaluator, reductions: Sequence[Reduction], loops: Sequence[Counter], start: Value
+) -> list[Value]:
+    parts = [start] * len(reductions)
+    for index in product(*(range(sizes.estimate(loop.extent)) for loop in loops)):
+        point: Point = dict(zip(loops, map(evaluate.kernel.integer, index), strict=True))
+        inside = _inside(evaluate, point, evaluate.lanes)
+        parts = [_step(inside, *pair) for pair in zip(reductions, parts, strict=True)]
+    return parts
+
+
+def _looped(
+    evaluate: Evaluator,
+    reductions: Sequence[Reduction],
+    first: Value,
+    stop: Value | int,
+    start: Value,
+) -> list[Value]:
+    """Over a range of the last loop."""
+    kernel = evaluate.kernel
+    parts = [kernel.variable(start) for _ in reductions]
+    with kernel.loop(stop, first) as at:
+        inside = _inside(evaluate, {reductions[0].loops[-1]: at}, evaluate.lanes)
+        _prefetch(inside, reductions[0])
+        for x, part in zip(reductions, parts, strict=True):
+            part.value = _step(inside, x, part.value)
+    return [part.value for part in parts]
 
 
 def _prefetch(evaluate: Evaluator, x: Reduction) -> None:

@@ -105,3 +105,7 @@ def test_padding_with_an_array_s_own_elements(mode):
 def test_long_reductions_reach_their_last_element():
     others = [[np.arange(n, dtype=np.float32).reshape(-1, 4)] for n in (4096, 4100, 16388, 50_000)]
     check(lambda x: [ops.max(x), ops.max(x, 0), ops.sum(x)], normal(9, 4), axes=["n."], then=others)
+
+
+def test_a_sum_down_long_columns_keeps_its_accuracy():
+    check(lambda x: ops.sum(x, 1), np.full((5, 4000, 16), 0.1, np.float32), tolerance=3e-6)
