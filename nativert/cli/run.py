@@ -70,5 +70,5 @@ def _plain(value: Any) -> Any:
 def _preview(value: Any) -> str:
     if not hasattr(value, "flat"):
         return f"{_plain(value)!s:.60}"
-    first = [f"{x:.5g}" if isinstance(x, float) else str(x) for x in value.flat[:4].tolist()]
+    first = [f"{x:.5g}" if isinstance(x, float) else str(x) for x in value.ravel()[:4].tolist()]
     return " ".join(first + ["..."] * (value.size > 4))

@@ -59,7 +59,7 @@ class Oracle:
             case "constant":
                 value = attributes["value"]
                 if value.dtype == object:
-                    items = [self._resolve(item) for item in value.flat]
+                    items = [self._resolve(item) for item in value.ravel()]
                     return np.array(items).astype(node.dtype).reshape(value.shape)
                 return value
             case "weight":

@@ -21,7 +21,7 @@ GUARDED_ELEMENTS = 64
 def _sizes_in(node: Array) -> list[Size]:
     """The symbolic sizes that a node's value depends on."""
     value = literal(node) if node.primitive == "constant" else None
-    groups = [node.shape, () if value is None or value.dtype != object else tuple(value.flat)]
+    groups = [node.shape, () if value is None or value.dtype != object else tuple(value.ravel())]
     groups += [group for group in node.attributes.values() if isinstance(group, tuple)]
     return [size for group in groups for size in group if isinstance(size, Polynomial)]
 
@@ -103,7 +103,7 @@ def as_sizes(x: Array) -> list[Size]:
     if value is None and x.is_static:
         value = concrete(x)
     if value is not None:
-        return [item if isinstance(item, Polynomial) else int(item) for item in value.flat]
+        return [item if isinstance(item, Polynomial) else int(item) for item in value.ravel()]
     count = specialise(x.size)
     flat = primitives.reshape(x, shape=(count,))
     result = []

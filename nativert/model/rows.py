@@ -143,7 +143,7 @@ class _Proof:
                 return self._control(node)
         operands = [self._fact(x) for x in node.operands]
         for name, value in node.attributes.items():
-            items = value.flat if isinstance(value, np.ndarray) and value.dtype == object else ()
+            items = value.ravel() if isinstance(value, np.ndarray) and value.dtype == object else ()
             if name != "shape" and self._varies(value if type(value) is tuple else [value, *items]):
                 raise _refusal(node, _COUNTS)
         if node.primitive == "result":

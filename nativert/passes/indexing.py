@@ -182,7 +182,7 @@ def _constant(x: Array, index: Shape) -> Expression:
     if value.dtype != object and value.size:
         return Constant(x.dtype, value.reshape(()))
     flat = flatten(index, x.shape)
-    choices = (sizes.equal(flat, place) * item for place, item in enumerate(value.flat))
+    choices = (sizes.equal(flat, place) * item for place, item in enumerate(value.ravel()))
     return Index(x.dtype, indices=(sizes.total(choices),))
 
 

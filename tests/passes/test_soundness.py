@@ -195,3 +195,10 @@ def test_a_loop_state_that_one_kernel_makes_and_then_copies_is_not_live_before()
 def test_a_small_constant_factor_may_be_padded_to_whole_groups():
     left = np.arange(6, dtype=np.uint8).reshape(2, 3)
     check(lambda x: ops.matmul(ops.constant(left), x, "int32"), np.ones((3, 5), np.int8))
+
+
+def test_sizes_may_lie_in_an_array_with_more_axes_than_flat_can_walk():
+    def function(x):
+        return ops.reshape(ops.constant([*x.shape, 2]), (2, *[1] * 39))
+
+    check(function, normal(3), axes=["n"])
