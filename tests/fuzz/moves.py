@@ -349,8 +349,8 @@ def convolve(rng, x, pool):
     y = ops.convolve(
         x, weights, strides=strides, padding=widths, dilations=gaps, groups=groups, dtype=sums
     )
-    # Winograd's method rounds, and so may the cast that follows it.
-    return ops.apply("rint", y) if y.dtype == np.float32 else y
+    # Winograd's method rounds, and may leave a zero just below 0. Adding 0 takes that sign away.
+    return ops.apply("rint", y) + 0.0 if y.dtype == np.float32 else y
 
 
 @move(1)
