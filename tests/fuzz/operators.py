@@ -1,6 +1,6 @@
 """onnx's node cases with other sizes, values, attributes and opsets, all of them ordinary.
 
-Where onnxruntime and onnx's reference agree on the result, nativert must not give another.
+Where onnxruntime and onnx's reference agree on a result of the specified shape, nativert must not give another.
 """
 
 import warnings
@@ -64,16 +64,20 @@ def _other_arrays(rng, feeds):
             feeds[name] = numbers.choice(x.ravel(), shape)
 
 
+def _declare(model, feeds):
+    for info in model.graph.input:
+        if isinstance(x := feeds.get(info.name), np.ndarray):
+            kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+            info.CopyFrom(helper.make_tensor_value_info(info.name, kind, x.shape))
+
+
 def case(seed):
     rng = Random(seed)
     model, feeds, group = some_case(rng)
     for _ in range(rng.choice([0, 1, 1, 2, 3])):
         _borrow_attribute(rng, model.graph.node[0], group)
     _other_arrays(rng, feeds)
-    for info in model.graph.input:
-        if isinstance(x := feeds.get(info.name), np.ndarray):
-            kind = helper.np_dtype_to_tensor_dtype(x.dtype)
-            info.CopyFrom(helper.make_tensor_value_info(info.name, kind, x.shape))
+    _declare(model, feeds)
     for info in model.graph.output:
         info.ClearField("type")
     for opset in model.opset_import:
@@ -104,10 +108,16 @@ def agreed(seed):
     (model, feeds), options = case(seed), onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     onnxruntime.set_default_logger_severity(4)
+    _declare(model, feeds)
     with warnings.catch_warnings(action="ignore"):
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
         reference = ReferenceEvaluator(model).run(None, feeds)
     result = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    # Both pad a dilated pooling window too little under auto_pad, and so break onnx's own shapes.
+    for info, x in zip(inferred.graph.output, result, strict=True):
+        lengths = zip(info.type.tensor_type.shape.dim, getattr(x, "shape", ()), strict=False)
+        if any(dim.HasField("dim_value") and dim.dim_value != n for dim, n in lengths):
+            return None
     return result if _agree(reference, result, 1e-4) else None
 
 
