@@ -34,6 +34,7 @@ ZOO_MODELS = ("mlp", "dlrm", "silero_vad", "magika", "xenova_minilm")
 # How far each figure may rise from the middle third of a run to the last third.
 ALLOWED_GROWTH = {
     "resident MB": 8,
+    "arenas MB": 50,  # they follow the last minute's traffic, and two frames of MiniLM take 46
     "heap MB": 4,
     "Python blocks": 2000,
     "mappings": 40,
@@ -159,6 +160,13 @@ class Service:
             self.models[index].close()
             self.models[index] = nativert.load(self._subjects[index].path)
 
+    def trim(self) -> float:
+        """Gives back what the recent traffic has called for, and tells how many MB that was."""
+        before = psutil.Process().memory_info().rss
+        for model in self.models:
+            model.trim()
+        return (before - psutil.Process().memory_info().rss) / 1e6
+
     async def _replace(self) -> None:
         choose, count = self._random.choice, len(self.models)
         index = choose(range(count // 2, count))
@@ -256,7 +264,7 @@ def endure(service: Service, seconds: float, cores: float) -> list[dict[str, flo
             anyio.run(service.round, backend=next(backends))
             time.sleep(max(0, start + (time.process_time() - used) / cores - time.monotonic()))
         service.rest()
-        samples.append(held())
+        samples.append({"arenas MB": service.trim(), **held()})
         figures = {"seconds": time.monotonic() - start, **samples[-1], **service.outcomes}
         print(", ".join(f"{value:.0f} {name}" for name, value in figures.items()), flush=True)
     return samples
