@@ -45,7 +45,7 @@ def test_a_pages_code_runs_and_prints_what_it_shows(page, example, tmp_path, mon
 
 
 async def run_fragments(page, **names):
-    """Runs a page's Python in turn, inside a trio task, given the names that it takes for granted."""
+    """Runs a page's Python in turn, inside a trio task, with the names that it assumes."""
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
     assert blocks
     for code in blocks:

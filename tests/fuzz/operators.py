@@ -1,6 +1,7 @@
 """onnx's node cases with other sizes, values, attributes and opsets, all of them ordinary.
 
-Where onnxruntime and onnx's reference agree on a result of the specified shape, nativert must not give another.
+Where onnxruntime and onnx's reference agree on a result of the specified shape, nativert must not
+give another.
 """
 
 import warnings

@@ -20,7 +20,7 @@ _LONGEST_PACKED = 2**32 - 1
 
 @dataclass(frozen=True)
 class Entries:
-    """One entry in each lane. A 64-bit key leaves no room for its position, so that comes second."""
+    """One entry in each lane. A 64-bit key leaves no room for its position, which follows."""
 
     parts: Sequence[Value]
 
