@@ -34,6 +34,7 @@ ZOO_MODELS = ("mlp", "dlrm", "silero_vad", "magika", "xenova_minilm")
 # How far each figure may rise from the middle third of a run to the last third.
 ALLOWED_GROWTH = {
     "resident MB": 8,
+    "anonymous MB": 8,  # the system may evict the pages of files, which would hide a rise
     "arenas MB": 50,  # they follow the last minute's traffic, and two frames of MiniLM take 46
     "heap MB": 4,
     "Python blocks": 2000,
@@ -239,6 +240,8 @@ def held() -> dict[str, float]:
         "files": process.num_fds(),
         "threads": process.num_threads(),
     }
+    if hasattr(memory := process.memory_info(), "shared"):  # on Linux
+        figures["anonymous MB"] = (memory.rss - memory.shared) / 1e6
     if hasattr(psutil, "heap_info"):
         figures["heap MB"] = heap_bytes() / 1e6
     if hasattr(process, "memory_maps"):  # not on macOS
