@@ -70,6 +70,7 @@ def least_growth(activity, times, measure=endurance.python_blocks):
         for _ in range(5):
             for _ in range(times):
                 activity()
+            gc.collect()  # when it would run unasked depends on the version of Python
             marks.append(measure())
     finally:
         gc.unfreeze()

@@ -10,6 +10,9 @@ import nativert
 from nativert.frontends.numpy.functions.ufuncs import MATHS
 from tests.frontends.numpy.agreement import agrees, interpreted
 
+# NumPy's `where` wraps a number that does not fit, until 2.5 refuses it.
+LAST_BYTE = -1 if np.lib.NumpyVersion(np.__version__) < "2.5.0" else 255
+
 rng = np.random.default_rng(0)
 X, Y = rng.standard_normal((3, 4), np.float32), rng.standard_normal(4)
 N = rng.integers(0, 3, (3, 4), np.int32)
@@ -172,7 +175,7 @@ ROWS = [
     lambda x, y, n: (hasattr(x, "read"), getattr(x, "layout", 3), x.__class__.__name__),
     lambda x, y, n: (x.item(5), n.item(1, 2), x.T.flat[1:5], x.strides, np.r_[0:2, y]),
     lambda x, y, n: (np.diagflat(y), x[np.triu_indices_from(x, 1)], np.asarray_chkfinite(x)),
-    lambda x, y, n: np.where(x > 0, n.astype(np.uint8), -1),
+    lambda x, y, n: np.where(x > 0, n.astype(np.uint8), LAST_BYTE),
     lambda x, y, n: as_strided(y, (len(y) - 1, 2), y.strides * 2),
     lambda x, y, n: np.nanmedian(np.where(n > 0, x, np.nan), axis=1, keepdims=True),
     lambda x, y, n: (np.nanpercentile(np.where(n > 0, x, np.nan), [10, 75], 0), np.nanmedian(n)),
