@@ -6,7 +6,8 @@ import pytest
 
 import nativert
 from benchmarks import endurance
-from tests.model.models import assert_close, from_text, normal
+from tests.fuzz.harness import Child
+from tests.model.models import MLP, assert_close, from_text, normal
 
 
 def test_mixed_traffic_gets_right_answers_while_models_are_replaced(tmp_path):
@@ -22,8 +23,7 @@ def test_growth_is_told_from_warming_up_and_from_a_spike():
     assert endurance.growth(samples) == {"leak": 10, "warming": 0, "spike": 0}
 
 
-@pytest.mark.parametrize("cache", [False, True])
-def test_a_closed_model_frees_its_code_weights_and_files(tmp_path, cache):
+def load_and_close(tmp_path, cache):
     weights, x, path = normal(64, 4096), normal(3, 64), tmp_path / "model.onnx"
     path.write_bytes(
         from_text("g (float[n, 64] x) => (float[n, m] y) {y = MatMul(x, w)}", w=weights)
@@ -37,8 +37,18 @@ def test_a_closed_model_frees_its_code_weights_and_files(tmp_path, cache):
             closed.append(model)  # closing must be enough, without the last reference going
         return endurance.held()
 
-    before, *_, after = marks = [cycle(times) for times in (2, 7, 7, 7)]
+    # The planner's thread, which has a few files of its own, starts with the first plan.
+    with nativert.load(MLP) as first:
+        while not first.statistics().plan_version:
+            first(x)
+    before, after = cycle(2), cycle(20)
     assert after["files"] <= before["files"]
     assert after.get("mappings", 0) < before.get("mappings", 0) + 15
-    # A leak shows in every stretch. The kernel, filling out huge pages now and then, does not.
-    assert np.diff([mark["resident MB"] for mark in marks]).min() < 3.5
+    assert after["resident MB"] < before["resident MB"] + 10
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_closed_model_frees_its_code_weights_and_files(tmp_path, cache):
+    # In a new process: the kernel refills, as huge pages, the heap that other tests have left.
+    with Child() as child:
+        assert child.call(load_and_close, tmp_path, cache) == (True, None)
